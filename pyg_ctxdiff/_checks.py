@@ -1,0 +1,104 @@
+"""Argument checks that the public entry points share. Each error names the argument."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def check_count(name: str, value: Any, minimum: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"'{name}' must be an integer (got {value!r})")
+    if int(value) < minimum:
+        raise ValueError(f"'{name}' must be at least {minimum} (got {value})")
+    return int(value)
+
+
+def check_positive(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"'{name}' must be a number (got {value!r})")
+    if not 0 < float(value) < math.inf:
+        raise ValueError(f"'{name}' must be positive and finite (got {value})")
+    return float(value)
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"'{name}' must be one of {', '.join(map(repr, choices))} (got {value!r})")
+    return value
+
+
+def check_tensor(name: str, value: Any, device: torch.device | None = None) -> None:
+    if not isinstance(value, Tensor):
+        raise TypeError(f"'{name}' must be a tensor (got {type(value).__name__})")
+    if value.layout != torch.strided or value.is_complex():
+        raise TypeError(f"'{name}' must be dense and real (got {value.layout}, {value.dtype})")
+    if device is not None and value.device != device:
+        raise ValueError(f"'{name}' is on {value.device}, but the other inputs are on {device}")
+
+
+def check_integers(name: str, value: Any, device: torch.device | None = None) -> Tensor:
+    """Return a tensor of any integer dtype as int64."""
+    check_tensor(name, value, device)
+    if value.is_floating_point() or value.dtype == torch.bool:
+        raise TypeError(f"'{name}' must hold integers (got {value.dtype})")
+    return value.long()
+
+
+def check_batch(name: str, batch: Any, num_nodes: int, device: torch.device) -> Tensor:
+    """Return each node's graph number; `None` puts all nodes in one graph."""
+    if batch is None:
+        return torch.zeros(num_nodes, dtype=torch.long, device=device)
+    batch = check_integers(name, batch, device)
+    if batch.shape != (num_nodes,):
+        raise ValueError(f"'{name}' must have shape [{num_nodes}] (got {list(batch.shape)})")
+    return require_range(batch, 0, f"'{name}' has a negative graph number in row {{}}")
+
+
+def check_finite(name: str, values: Tensor) -> Tensor:
+    return require_range(values, -math.inf, f"'{name}' has a NaN or infinite value in row {{}}")
+
+
+def check_edge_values(name: str, values: Any, num_edges: int, like: Tensor) -> Tensor:
+    """Return one finite, non-negative number per edge, with the dtype of `like`."""
+    check_tensor(name, values, like.device)
+    if values.shape != (num_edges,):
+        raise ValueError(
+            f"'{name}' must have shape [{num_edges}], one value per edge (got {list(values.shape)})"
+        )
+    message = f"'{name}' has a negative, NaN or infinite value at edge {{}}"
+    return require_range(values.to(like.dtype), 0, message)
+
+
+def require_range(values: Tensor, minimum: float, message: str) -> Tensor:
+    """Return `values` if all are finite and at least `minimum`, or raise `ValueError(message)`.
+
+    A `{}` in the message becomes the first offending row. Use the result, so that `torch.compile`
+    keeps the check.
+    """
+    if torch.compiler.is_compiling():
+        return values + _checked_zero(values.detach(), minimum, message)
+    _raise_unless_in_range(values.detach(), minimum, message)
+    return values
+
+
+def _raise_unless_in_range(values: Tensor, minimum: float, message: str) -> None:
+    if values.numel() == 0:
+        return
+    low, high = torch.stack(values.aminmax()).tolist()
+    if not (math.isfinite(low) and math.isfinite(high) and low >= minimum):
+        good = values.isfinite() & (values >= minimum)
+        row = torch.atleast_1d(~good).nonzero()[0, 0]
+        raise ValueError(message.format(int(row)))
+
+
+@torch.library.custom_op("pyg_ctxdiff::checked_zero", mutates_args=())
+def _checked_zero(values: Tensor, minimum: float, message: str) -> Tensor:
+    _raise_unless_in_range(values, minimum, message)
+    return values.new_zeros(())
+
+
+_checked_zero.register_fake(lambda values, minimum, message: values.new_empty(()))

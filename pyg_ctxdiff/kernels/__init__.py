@@ -1,0 +1,30 @@
+"""Differentiable primitives on a sorted graph. Internal: the layers are the public interface.
+
+No primitive allocates an `[edges, channels]` tensor, forward or backward, and none checks its
+input: node values are float32 or float64 matrices, edge values are vectors of the same dtype in
+the caller's edge order, and the graph comes from `sort_edges`.
+"""
+
+from pyg_ctxdiff.kernels.csr import CSR, sort_edges
+from pyg_ctxdiff.kernels.primitives import (
+    difference_sum,
+    edge_dot,
+    edge_sqdist,
+    edge_sum,
+    inverse_degree,
+    neighbor_sum,
+)
+from pyg_ctxdiff.kernels.two_hop import best_match_sum, common_neighbor_sum
+
+__all__ = [
+    "CSR",
+    "best_match_sum",
+    "common_neighbor_sum",
+    "difference_sum",
+    "edge_dot",
+    "edge_sqdist",
+    "edge_sum",
+    "inverse_degree",
+    "neighbor_sum",
+    "sort_edges",
+]

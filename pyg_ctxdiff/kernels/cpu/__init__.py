@@ -1,0 +1,29 @@
+"""The CPU back end: Numba kernels, compiled on first use and cached on disk."""
+
+from pyg_ctxdiff.kernels.cpu.candidates import exact_sqdist
+from pyg_ctxdiff.kernels.cpu.one_hop import (
+    difference_sum,
+    edge_dot,
+    edge_sqdist,
+    edge_sum,
+    neighbor_sum,
+)
+from pyg_ctxdiff.kernels.cpu.sort import sort_edges
+from pyg_ctxdiff.kernels.cpu.two_hop import (
+    best_match_sum,
+    best_match_sum_backward,
+    common_neighbor_sum,
+)
+
+__all__ = [
+    "best_match_sum",
+    "best_match_sum_backward",
+    "common_neighbor_sum",
+    "difference_sum",
+    "edge_dot",
+    "edge_sqdist",
+    "edge_sum",
+    "exact_sqdist",
+    "neighbor_sum",
+    "sort_edges",
+]

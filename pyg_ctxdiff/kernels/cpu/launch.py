@@ -1,0 +1,54 @@
+"""Compiling a kernel, and running it over ranges of rows on as many threads as torch uses."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyg_ctxdiff.kernels.cpu.threads import run_on_threads
+
+_jit = functools.partial(numba.njit, nogil=True, cache=True, error_model="numpy")
+kernel = _jit(fastmath={"contract"})
+# Reordered sums vectorise. That pays along a row, but across neighbours it makes slow gathers.
+reordering_kernel = _jit(fastmath={"contract", "reassoc"})
+inlined = numba.njit(inline="always")
+
+# Waking a thread costs about as much as this many multiply-adds.
+_WORK_PER_THREAD = 1 << 21
+
+
+def as_array(value: Any) -> Any:
+    """View a tensor as a C-contiguous array. Unsigned indices spare Numba its wraparound test."""
+    if isinstance(value, tuple):
+        return tuple(map(as_array, value))
+    if not isinstance(value, Tensor):
+        return value
+    array = value.detach().contiguous().numpy()
+    return array.view(np.uint32) if array.dtype == np.int32 else array
+
+
+def launch(function: Callable[..., None], num_rows: int, work: int, *args: Any) -> None:
+    """Call `function(start, stop, *args)` on ranges that cover the rows, and wait for it.
+
+    `work` is a rough count of multiply-adds. Tensors that the kernel writes must be contiguous.
+    """
+    arrays = [as_array(arg) for arg in args]
+    num_threads = min(torch.get_num_threads(), work // _WORK_PER_THREAD, num_rows)
+    if num_threads <= 1:
+        function(0, num_rows, *arrays)
+        return
+
+    # Threads claim ranges as they go, so hubs hold nobody up. Each claim takes the GIL.
+    num_ranges = num_threads * min(max(work // (8 * _WORK_PER_THREAD * num_threads), 1), 4)
+    step = -(-num_rows // num_ranges)
+    starts = iter(range(0, num_rows, step))
+
+    def drain() -> None:
+        for start in starts:
+            function(start, min(start + step, num_rows), *arrays)
+
+    run_on_threads(drain, num_threads)

@@ -1,0 +1,98 @@
+"""The one-hop primitives. Each row is written by one thread, so results never depend on threads."""
+
+from collections.abc import Callable
+from typing import Any
+
+from numpy import ndarray
+from torch import Tensor
+
+from pyg_ctxdiff.kernels.cpu.lanes import WIDTH, load, store, total, zeros
+from pyg_ctxdiff.kernels.cpu.launch import inlined, kernel, launch
+from pyg_ctxdiff.kernels.rows import Rows
+
+
+def neighbor_sum(x: Tensor, w: Tensor, rows: Rows) -> Tensor:
+    return _fill(x.new_empty(x.shape), _neighbor_sum, rows, x, w)
+
+
+def difference_sum(x: Tensor, w: Tensor, rows: Rows) -> Tensor:
+    return _fill(x.new_empty(x.shape), _difference_sum, rows, x, w)
+
+
+def edge_dot(a: Tensor, b: Tensor, rows: Rows) -> Tensor:
+    return _fill(a.new_empty(len(rows.col)), _edge_dot, rows, a, b)
+
+
+def edge_sqdist(x: Tensor, rows: Rows) -> Tensor:
+    return _fill(x.new_empty(len(rows.col)), _edge_sqdist, rows, x)
+
+
+def edge_sum(w: Tensor, rows: Rows) -> Tensor:
+    return _fill(w.new_empty(len(rows.ptr) - 1), _edge_sum, rows, w)
+
+
+def _fill(out: Tensor, function: Callable[..., None], rows: Rows, *inputs: Any) -> Tensor:
+    work = len(rows.col) * max(inputs[0].shape[1:].numel(), WIDTH)
+    launch(function, len(rows.ptr) - 1, work, out, *inputs, rows)
+    return out
+
+
+@kernel
+def _neighbor_sum(start: int, stop: int, out: ndarray, x: ndarray, w: ndarray, rows: Any) -> None:
+    ptr, col, edge = rows
+    for i in range(start, stop):
+        for c in range(0, x.shape[1], WIDTH):
+            acc = zeros(x)
+            for p in range(ptr[i], ptr[i + 1]):
+                acc = acc + load(x, col[p], c) * w[edge[p]]
+            store(out, i, c, acc)
+
+
+@kernel
+def _difference_sum(start: int, stop: int, out: ndarray, x: ndarray, w: ndarray, rows: Any) -> None:
+    ptr, col, edge = rows
+    for i in range(start, stop):
+        for c in range(0, x.shape[1], WIDTH):
+            acc, own = zeros(x), load(x, i, c)
+            for p in range(ptr[i], ptr[i + 1]):
+                acc = acc + (own - load(x, col[p], c)) * w[edge[p]]
+            store(out, i, c, acc)
+
+
+@kernel
+def _edge_dot(start: int, stop: int, out: ndarray, a: ndarray, b: ndarray, rows: Any) -> None:
+    ptr, col, edge = rows
+    for i in range(start, stop):
+        for p in range(ptr[i], ptr[i + 1]):
+            acc = load(a, i, 0) * load(b, col[p], 0)
+            for c in range(WIDTH, a.shape[1], WIDTH):
+                acc = acc + load(a, i, c) * load(b, col[p], c)
+            out[edge[p]] = total(acc)
+
+
+@kernel
+def _edge_sqdist(start: int, stop: int, out: ndarray, x: ndarray, rows: Any) -> None:
+    ptr, col, edge = rows
+    for i in range(start, stop):
+        for p in range(ptr[i], ptr[i + 1]):
+            out[edge[p]] = sqdist(x, i, col[p])
+
+
+@kernel
+def _edge_sum(start: int, stop: int, out: ndarray, w: ndarray, rows: Any) -> None:
+    ptr, _, edge = rows
+    for i in range(start, stop):
+        acc = 0.0
+        for p in range(ptr[i], ptr[i + 1]):
+            acc += w[edge[p]]
+        out[i] = acc
+
+
+@inlined
+def sqdist(x: ndarray, i: int, j: int) -> float:
+    difference = load(x, i, 0) - load(x, j, 0)
+    acc = difference * difference
+    for c in range(WIDTH, x.shape[1], WIDTH):
+        difference = load(x, i, c) - load(x, j, c)
+        acc = acc + difference * difference
+    return total(acc)

@@ -1,0 +1,57 @@
+"""The primitives that look two hops out. They need a simple undirected graph.
+
+Edge e runs from j to i, a_ik is the value of a on the edge from k to i, N(i) is the set of i's
+neighbours, and N[i] includes i.
+"""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+from torch.library import custom_op
+
+from pyg_ctxdiff.kernels.autograd import gradient_of, like_first, one_per_edge
+from pyg_ctxdiff.kernels.csr import CSR
+from pyg_ctxdiff.kernels.dispatch import backend
+
+
+@custom_op("pyg_ctxdiff::common_neighbor_sum", mutates_args=())
+def common_neighbor_sum(
+    a: Tensor, b: Tensor, ptr: Tensor, col: Tensor, edge: Tensor, t: bool
+) -> Tensor:
+    """out_e = Σ_{k ∈ N(i) ∩ N(j)} a_ik b_jk. An edge costs the smaller of its ends' degrees."""
+    csr = CSR(ptr, col, edge, t)
+    return backend(a).common_neighbor_sum(a, b, csr.rows(), csr.t().rows().edge)
+
+
+@custom_op("pyg_ctxdiff::best_match_sum", mutates_args=())
+def best_match_sum(x: Tensor, ptr: Tensor, col: Tensor, edge: Tensor, t: bool) -> Tensor:
+    """out_e = Σ_{k ∈ N[i]} max_{l ∈ N[j]} exp(−‖x_k − x_l‖²). An edge costs deg i × deg j."""
+    return backend(x).best_match_sum(x, CSR(ptr, col, edge, t).rows())
+
+
+@custom_op("pyg_ctxdiff::best_match_sum_backward", mutates_args=())
+def best_match_sum_backward(
+    x: Tensor, grad: Tensor, ptr: Tensor, col: Tensor, edge: Tensor, t: bool
+) -> Tensor:
+    """The gradient in x. It finds the matches again, since storing them would outgrow the edges."""
+    return backend(x).best_match_sum_backward(x, grad, CSR(ptr, col, edge, t).rows())
+
+
+common_neighbor_sum.register_fake(one_per_edge)
+best_match_sum.register_fake(one_per_edge)
+best_match_sum_backward.register_fake(like_first)
+
+
+@gradient_of(common_neighbor_sum)
+def _(needed: Sequence[bool], grad: Tensor, a: Tensor, b: Tensor, csr: CSR) -> tuple:
+    # On the graph's edges the op is A Bᵀ, so the gradients are G B and Gᵀ A.
+    reverse = csr.reverse()
+    return (
+        common_neighbor_sum(grad, b[reverse], *csr) if needed[0] else None,
+        common_neighbor_sum(grad[reverse], a[reverse], *csr) if needed[1] else None,
+    )
+
+
+@gradient_of(best_match_sum)
+def _(needed: Sequence[bool], grad: Tensor, x: Tensor, csr: CSR) -> tuple:
+    return (best_match_sum_backward(x, grad, *csr),)

@@ -1,0 +1,35 @@
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from pyg_ctxdiff.kernels import dispatch
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=40,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def device(request):
+    """Seed each test, and create its tensors on the device that `--device` names."""
+    torch.manual_seed(0)
+    device = torch.device(request.config.getoption("--device"))
+    if device.type == "cpu":
+        yield device
+    else:
+        with device:
+            yield device
+
+
+@pytest.fixture(params=["native", "portable"])
+def backend(request, monkeypatch):
+    """Run a test with the device's own kernels, and again with the plain-torch back end."""
+    if request.param == "portable":
+        monkeypatch.setattr(dispatch, "CPU_KERNELS", False)
+    return request.param

@@ -1,0 +1,77 @@
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from torch.profiler import ProfilerActivity, profile
+from torch.testing import assert_close
+
+from pyg_ctxdiff import kernels, nn
+from pyg_ctxdiff.graph import prepare
+from pyg_ctxdiff.kernels import dispatch, portable
+from tests import graphs, reference
+
+
+def peak_bytes(function, device):
+    """The most memory that torch holds for `function` at any time."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        function()
+        return torch.cuda.max_memory_allocated() - before
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
+        function()
+    events = [e for e in profiler.profiler.kineto_results.events() if e.name() == "[memory]"]
+    changes = [event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]
+    return int(torch.tensor(changes).cumsum(0).max())
+
+
+@pytest.mark.parametrize("diffusivity", ["plain", "smooth"])
+def test_peak_memory_of_the_torch_back_end(diffusivity, device, monkeypatch):
+    monkeypatch.setattr(dispatch, "CPU_KERNELS", False)
+    monkeypatch.setattr(portable, "CHUNK", 1 << 18)
+    edges, weight = graphs.random_graph(1000, 25_000)
+    f, weight = torch.randn(1000, 512).requires_grad_(), weight.float().requires_grad_()
+    edges_times_channels = 4 * edges.size(1) * 512
+
+    def peak(fuse):
+        layer = nn.ContextDiffusion(diffusivity, num_steps=1, sigma=30.0, fuse=fuse)
+        return peak_bytes(lambda: layer(f, edges, weight).sum().backward(), device)
+
+    assert peak(fuse=True) < edges_times_channels / 3
+    assert peak(fuse=False) > edges_times_channels  # The measurement does see such a tensor.
+
+
+def test_the_torch_back_end_uses_torch_scatter(monkeypatch):
+    torch_scatter, calls = pytest.importorskip("torch_scatter"), []
+    segment_csr = torch_scatter.segment_csr
+    monkeypatch.setattr(dispatch, "CPU_KERNELS", False)
+    monkeypatch.setattr(torch_scatter, "segment_csr", lambda *a: calls.append(a) or segment_csr(*a))
+    (edges, weight), f = graphs.random_graph(20, 60), torch.randn(20, 3, dtype=torch.float64)
+    assert_close(nn.AnisotropicLaplacian()(f, edges, weight), reference.laplacian(f, edges, weight))
+    assert {call[0].dim() for call in calls} == {1, 2}  # The degrees and the fluxes.
+
+
+def test_the_cpu_runs_numba():
+    assert dispatch.backend(torch.empty(0, device="cpu")).__name__ == "pyg_ctxdiff.kernels.cpu"
+
+
+def test_threads_change_nothing():
+    x, csr = torch.randn(5000, 40), prepare(torch.randint(5000, (2, 200_000)), 5000)._csr
+    w, threads = torch.rand(200_000), torch.get_num_threads()
+    try:
+        torch.set_num_threads(1)
+        expected = kernels.neighbor_sum(x, w, *csr)
+        torch.set_num_threads(3)
+        with ThreadPoolExecutor(3) as callers:
+            results = list(callers.map(lambda _: kernels.neighbor_sum(x, w, *csr), range(6)))
+    finally:
+        torch.set_num_threads(threads)
+    assert all(torch.equal(result, expected) for result in results)
+
+
+def test_importing_loads_no_kernels_and_no_extra():
+    heavy = "{'pyg_ctxdiff.kernels.cpu', 'sklearn', 'matplotlib'}"
+    code = f"import sys, pyg_ctxdiff; print(sorted({heavy} & set(sys.modules)))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
