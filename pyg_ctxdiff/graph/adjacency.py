@@ -1,0 +1,176 @@
+"""The one adjacency converter."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+from torch_geometric import EdgeIndex
+from torch_geometric.typing import SparseTensor
+from torch_geometric.utils.num_nodes import maybe_num_nodes
+
+from pyg_ctxdiff._checks import check_count, check_edge_values, check_integers, require_range
+from pyg_ctxdiff.kernels import CSR, common_neighbor_sum, sort_edges
+
+_MAX_SIZE = 2**31 - 2  # The kernels index with 32 bits.
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Graph:
+    """A checked and sorted graph, which every layer takes in place of `edge_index`.
+
+    Get one from `prepare`.
+
+    Attributes:
+        edge_index: The edges in the caller's order, `[2, E]`.
+        num_nodes: The number of nodes.
+        edge_weight: The values of the sparse matrix that the graph came from, if any.
+    """
+
+    edge_index: Tensor
+    num_nodes: int
+    edge_weight: Tensor | None
+    _csr: CSR
+    _simple: bool | None  # Undirected, with no loops or repeats. Unknown under torch.compile.
+    _triangles: list[Tensor] = field(default_factory=list)  # Counted when first needed.
+
+    @property
+    def num_edges(self) -> int:
+        return self.edge_index.size(1)
+
+    def to(self, device: torch.device | str) -> "Graph":
+        """Return the graph on another device."""
+        ptr, col, edge, _ = self._csr
+        return replace(
+            self,
+            edge_index=self.edge_index.to(device),
+            edge_weight=None if self.edge_weight is None else self.edge_weight.to(device),
+            _csr=CSR(ptr.to(device), col.to(device), edge.to(device)),
+            _triangles=[],
+        )
+
+    def __repr__(self) -> str:
+        return f"Graph(num_nodes={self.num_nodes}, num_edges={self.num_edges})"
+
+
+Adjacency: TypeAlias = "Tensor | SparseTensor | Graph"
+
+
+def prepare(edge_index: Adjacency, num_nodes: int) -> Graph:
+    """Check and sort a graph once, for any number of layer calls.
+
+    It costs O(N + E) time and memory. Per-edge inputs and results keep the order of `edge_index`;
+    for a sparse matrix that is the order of its coalesced entries, row by row.
+
+    Args:
+        edge_index: Edges `[2, E]` from `edge_index[0]` to `edge_index[1]`, as a tensor or an
+            `EdgeIndex`; or a transposed adjacency matrix `adj_t` `[N, N]` whose values are the
+            edge weights, as a torch sparse tensor or a `torch_sparse.SparseTensor`. A `Graph`
+            is returned as it is.
+        num_nodes: The number of nodes N.
+
+    Example:
+        >>> prepare(torch.tensor([[0, 1], [1, 2]]), num_nodes=4)
+        Graph(num_nodes=4, num_edges=2)
+    """
+    if not isinstance(num_nodes, torch.SymInt):
+        num_nodes = check_count("num_nodes", num_nodes, minimum=0)
+    if isinstance(edge_index, Graph):
+        if edge_index.num_nodes != num_nodes:
+            raise ValueError(
+                f"'edge_index' was prepared for {edge_index.num_nodes} nodes, not {num_nodes}"
+            )
+        return edge_index
+
+    edges, weight = _edges_and_weights(edge_index, num_nodes)
+    edges = check_integers("edge_index", edges)
+    if edges.dim() != 2 or edges.size(0) != 2:
+        raise ValueError(f"'edge_index' must have shape [2, E] (got {list(edges.shape)})")
+    if num_nodes > _MAX_SIZE or edges.size(1) > _MAX_SIZE:
+        raise ValueError(f"'edge_index' may have at most {_MAX_SIZE} nodes and as many edges")
+    csr = CSR(*sort_edges(edges, num_nodes))
+    if torch.compiler.is_compiling():
+        # Adding this zero keeps the sort's range check in the graph, ahead of any use of the edges.
+        return Graph(edges + csr.ptr[0, 0], num_nodes, weight, csr, None)
+    return Graph(edges, num_nodes, weight, csr, bool(_is_simple(edges, csr)))
+
+
+def prepare_for(nodes: Tensor, edge_index: Adjacency) -> Graph:
+    """Prepare the graph whose nodes are the rows of `nodes`."""
+    graph = prepare(edge_index, nodes.size(0))
+    if graph.edge_index.device != nodes.device:
+        raise ValueError(
+            f"'edge_index' is on {graph.edge_index.device}, but the nodes are on {nodes.device}"
+        )
+    return graph
+
+
+def infer_num_nodes(edge_index: Adjacency) -> int:
+    """The number of nodes that an adjacency states, or else its largest index plus one."""
+    if isinstance(edge_index, Graph):
+        return edge_index.num_nodes
+    return maybe_num_nodes(edge_index)
+
+
+def edge_weights(graph: Graph, edge_weight: Tensor | None, like: Tensor) -> Tensor:
+    """Return the checked weights, from the argument or the sparse matrix, or else ones."""
+    if edge_weight is None:
+        edge_weight = graph.edge_weight
+    elif graph.edge_weight is not None:
+        raise ValueError(
+            "'edge_weight' was given beside a sparse matrix, whose values are weights too; "
+            "pass only one of them"
+        )
+    if edge_weight is None:
+        return like.new_ones(graph.num_edges)
+    return check_edge_values("edge_weight", edge_weight, graph.num_edges, like)
+
+
+def simple_csr(graph: Graph, user: str) -> CSR:
+    """Return the sorted edges, after making sure that the graph is simple and undirected."""
+    if graph._simple:
+        return graph._csr
+    message = (
+        f"{user} needs 'edge_index' to be undirected, with no self-loops and no repeated edges; "
+        "apply torch_geometric.utils.remove_self_loops and to_undirected first"
+    )
+    ptr, col, edge, _ = graph._csr
+    one = require_range(_is_simple(graph.edge_index, graph._csr).int(), 1, message)
+    return CSR(ptr * one, col, edge)
+
+
+def triangles(graph: Graph) -> Tensor:
+    """The number of common neighbours of each edge's ends, in a simple undirected graph."""
+    if graph._triangles:
+        return graph._triangles[0]
+    ones = torch.ones_like(graph.edge_index[0], dtype=torch.float32)
+    count = common_neighbor_sum(ones, ones, *graph._csr)
+    if not torch.compiler.is_compiling():
+        graph._triangles.append(count)
+    return count
+
+
+def _is_simple(edge_index: Tensor, csr: CSR) -> Tensor:
+    # Both sides of the CSR have sorted neighbours, so only a symmetric graph makes them equal.
+    symmetric = (csr.ptr[0] == csr.ptr[1]).all() & (csr.col[0] == csr.col[1]).all()
+    row = edge_index[1].index_select(0, csr.edge[0])
+    repeated = (csr.col[0, 1:] == csr.col[0, :-1]) & (row[1:] == row[:-1])
+    return symmetric & ~repeated.any() & (edge_index[0] != edge_index[1]).all()
+
+
+def _edges_and_weights(adjacency: Any, num_nodes: int) -> tuple[Any, Tensor | None]:
+    if isinstance(adjacency, EdgeIndex):
+        return adjacency.as_tensor(), None
+    if isinstance(adjacency, SparseTensor):
+        shape, (target, source, weight) = adjacency.sizes(), adjacency.coo()
+    elif isinstance(adjacency, Tensor) and adjacency.layout != torch.strided:
+        entries = adjacency.to_sparse_coo().coalesce()
+        shape, weight = list(entries.shape), entries.values()
+        target, source = entries.indices()[0], entries.indices()[-1]
+    else:
+        return adjacency, None
+    if shape != [num_nodes, num_nodes]:
+        raise ValueError(
+            f"a sparse 'edge_index' must have shape [{num_nodes}, {num_nodes}] (got {shape})"
+        )
+    return torch.stack([source, target]), weight

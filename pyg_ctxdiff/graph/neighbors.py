@@ -1,0 +1,86 @@
+"""Exact k-nearest-neighbour graphs."""
+
+import torch
+from torch import Tensor
+
+from pyg_ctxdiff._checks import check_batch, check_count
+from pyg_ctxdiff.graph.points import check_points, to_sphere
+from pyg_ctxdiff.graph.search import nearest
+
+
+def knn_graph(
+    x: Tensor, k: int, batch: Tensor | None = None, loop: bool = False, *, cosine: bool = False
+) -> Tensor:
+    """Connect each point to its `k` nearest neighbours.
+
+    The result is exact: the neighbours are those that float64 differences give, and ties go to the
+    lower index. A graph with too few points is connected completely. Memory is O(N (F + k)). Time
+    is about O(N log N) on the CPU with up to 8 features, and otherwise O(n² F) per graph of n
+    points.
+
+    Args:
+        x: Points `[N, F]`. Integers and half precision are read as float32.
+        k: The number of neighbours.
+        batch: Each point's graph `[N]`, in any order.
+        loop: Count each point as its own first neighbour.
+        cosine: Order by angle. Zero vectors are alike, and at right angles to all others.
+
+    Returns:
+        Edges `[2, E]` from neighbour to point, sorted by target and then by distance.
+
+    Example:
+        >>> knn_graph(torch.tensor([[0.0], [1.0], [5.0]]), k=1)
+        tensor([[1, 0, 1],
+                [0, 1, 2]])
+    """
+    x, k = check_points("x", x).detach(), check_count("k", k)
+    batch = check_batch("batch", batch, len(x), x.device)
+    if cosine:
+        x = to_sphere(x)
+
+    own = torch.arange(len(x), device=x.device)[:, None]
+    index = nearest(x, x, k if loop else k + 1, batch, batch)
+    # A point with duplicates need not come first in its own list, or be in it at all.
+    is_self = index == own
+    is_self[:, -1:] |= ~is_self.any(1, keepdim=True)
+    index = index.masked_fill_(is_self, -1)
+    return _to_edges(torch.cat([own, index], dim=1) if loop else index)
+
+
+def knn(
+    x: Tensor, y: Tensor, k: int, batch_x: Tensor | None = None, batch_y: Tensor | None = None
+) -> Tensor:
+    """Find the `k` nearest points of `x` for each point of `y`, as exactly as `knn_graph` does.
+
+    Args:
+        x: The points to search `[N, F]`.
+        y: The queries `[M, F]`.
+        k: The number of neighbours.
+        batch_x: The graph of each point of `x` `[N]`, in any order.
+        batch_y: The graph of each query `[M]`. Give both batch vectors or neither.
+
+    Returns:
+        Edges `[2, E]` from `x` to `y`, sorted by target and then by distance. Row 0 indexes `x`
+        and row 1 indexes `y`, ready for message passing; `torch_geometric.nn.knn` returns the
+        rows the other way round.
+
+    Example:
+        >>> knn(torch.tensor([[0.0], [1.0], [5.0]]), torch.tensor([[4.0]]), k=2)
+        tensor([[2, 1],
+                [0, 0]])
+    """
+    x = check_points("x", x).detach()
+    y, k = check_points("y", y, x.device).detach(), check_count("k", k)
+    if x.size(1) != y.size(1):
+        raise ValueError(f"'x' has {x.size(1)} features, but 'y' has {y.size(1)}")
+    if (batch_x is None) != (batch_y is None):
+        raise ValueError("'batch_x' and 'batch_y' must be given together")
+    batch_x = check_batch("batch_x", batch_x, len(x), x.device)
+    batch_y = check_batch("batch_y", batch_y, len(y), x.device)
+    dtype = torch.promote_types(x.dtype, y.dtype)
+    return _to_edges(nearest(x.to(dtype), y.to(dtype), k, batch_x, batch_y))
+
+
+def _to_edges(index: Tensor) -> Tensor:
+    target, rank = (index >= 0).nonzero(as_tuple=True)
+    return torch.stack([index[target, rank], target])

@@ -1,0 +1,177 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pyg_ctxdiff.graph import knn, knn_graph
+from pyg_ctxdiff.graph.search import coarse
+from pyg_ctxdiff.kernels.cpu import candidates
+from tests import reference
+
+pytestmark = pytest.mark.usefixtures("backend")
+
+
+@pytest.fixture(params=[3, 12, 40])
+def features(request):
+    """The tree, the float64 products, and the bfloat16 shortlist."""
+    return request.param
+
+
+def pad(x, features):
+    return torch.nn.functional.pad(x, (0, features - x.size(1)))
+
+
+def in_degrees(edges, n):
+    return edges[1].bincount(minlength=n).tolist()
+
+
+def assert_exact(x, k, batch=None):
+    assert torch.equal(knn_graph(x, k, batch), reference.knn_graph(x, k, batch))
+
+
+@given(
+    sizes=st.tuples(st.integers(1, 60), st.integers(1, 30)),
+    k=st.integers(1, 12),
+    levels=st.sampled_from([1, 3, 1000]),
+    num_graphs=st.integers(1, 5),
+)
+def test_random_points_with_ties(features, sizes, k, levels, num_graphs):
+    x, y = (torch.randint(levels, (n, features)).float() for n in sizes)
+    batch_x, batch_y = (7 * torch.randint(num_graphs, (n,)) for n in sizes)
+    assert_exact(x, k, batch_x)
+    assert torch.equal(knn(x, y, k, batch_x, batch_y), reference.knn(x, y, k, batch_x, batch_y))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("kind", ["normal", "thin", "outlier", "binary", "huge", "tiny"])
+def test_the_shortlist_is_exact(kind, dtype, monkeypatch):
+    monkeypatch.setattr(coarse, "_TILE", 300)
+    monkeypatch.setattr(candidates, "product_dtype", lambda: dtype)
+    x = torch.randn(700, 40)
+    x = {
+        "thin": x[:, :2] @ x[:2],
+        "outlier": x * torch.where(torch.arange(700) == 5, 1e6, 1)[:, None],
+        "binary": (x > 1.5).float(),
+        "huge": x * 1e30,
+        "tiny": x * 1e-30,
+    }.get(kind, x)
+    assert coarse.pays(x, x, 6)
+    assert_exact(x, 5)
+    assert torch.equal(knn(x[:400], x[400:], 5), reference.knn(x[:400], x[400:], 5))
+
+
+def test_the_shortlist_bound_holds_and_is_useful():
+    x = torch.randn(1000, 64) + 50
+    index, bound = coarse.propose(x, x, 5)
+    distance = torch.cdist(x.double(), x.double()).square()
+    assert (distance.scatter(1, index, torch.inf).amin(1) >= bound).all()
+    assert (distance.kthvalue(5).values < bound).float().mean() > 0.95
+
+
+def test_lower_matrix_precision_changes_nothing(features, device):
+    x = torch.randn(600, features)
+    torch.set_float32_matmul_precision("medium")
+    try:
+        with torch.autocast(device.type):
+            assert_exact(x, 5)
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
+def test_identical_points(features):
+    edges = knn_graph(torch.ones(6, features), 2)
+    assert edges[0].view(6, 2).tolist() == [[1, 2], [0, 2], [0, 1], [0, 1], [0, 1], [0, 1]]
+
+
+def test_masses_of_duplicates(features):
+    x = torch.randn(2, features).repeat(2000, 1)
+    assert knn_graph(x, 2)[0, -4:].tolist() == [0, 2, 1, 3]
+
+
+def test_graphs_smaller_than_k(features):
+    batch = torch.repeat_interleave(torch.tensor([1, 3, 20]))
+    assert (
+        in_degrees(knn_graph(torch.randn(24, features), 5, batch), 24) == [0] + [2] * 3 + [5] * 20
+    )
+
+
+def test_interleaved_clouds(features):
+    assert_exact(torch.randn(1500, features), 4, torch.arange(1500) % 2)
+    assert_exact(torch.randn(900, features), 4, torch.randint(40, (900,)))
+
+
+def test_offsets_and_far_groups(features):
+    x = torch.rand(600, features)
+    assert_exact(x + 1000, 5)
+    assert_exact(x + 1e4 * torch.randint(3, (600, 1)), 5)
+    assert_exact(x.double() + 1e9 * torch.randint(3, (600, 1)), 5)
+
+
+def test_points_a_million_apart(features):
+    assert knn_graph(pad(1e6 * torch.eye(3), features), 2).tolist() == [
+        [1, 2, 0, 2, 0, 1],
+        [0, 0, 1, 1, 2, 2],
+    ]
+
+
+@pytest.mark.parametrize("block", [64, 1 << 20])
+def test_lattice_ties_go_to_the_lower_index(features, block, monkeypatch):
+    monkeypatch.setattr(coarse, "block_size", lambda x: block)
+    x = pad(torch.cartesian_prod(torch.arange(5.0), torch.arange(5.0)), features)
+    assert knn_graph(x, 3)[0].view(25, 3)[12].tolist() == [7, 11, 13]
+    assert_exact(x, 3)
+
+
+def test_large_k(features):
+    x = torch.randn(300, features)
+    assert knn_graph(x, 150).size(1) == 45_000
+    assert_exact(x, 150)
+
+
+def test_loops_come_first_even_among_duplicates():
+    assert knn_graph(torch.zeros(3), 2, loop=True).tolist() == [
+        [0, 1, 1, 0, 2, 0],
+        [0, 0, 1, 1, 2, 2],
+    ]
+
+
+def test_cosine_orders_by_angle_and_zero_is_orthogonal():
+    angle = torch.tensor([0.0, 100, 10, 80, 170, 0]).deg2rad()
+    length = torch.tensor([1.0, 0.01, 500, 3, 1, 0])
+    x = torch.stack([angle.cos(), angle.sin()], dim=1) * length[:, None]
+    assert knn_graph(x, 5, cosine=True)[0, :5].tolist() == [2, 3, 5, 1, 4]
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.uint8, torch.int64])
+def test_other_dtypes_and_strides(features, dtype):
+    x = (200 * torch.rand(features, 100)).to(dtype).T[::2]
+    assert torch.equal(knn_graph(x, 4), reference.knn_graph(x.float(), 4))
+
+
+@pytest.mark.parametrize("value", [torch.nan, torch.inf, -torch.inf])
+def test_names_the_first_row_that_is_not_finite(value):
+    x = torch.randn(10, 3)
+    x[4, 1] = x[7, 0] = value
+    with pytest.raises(ValueError, match=r"'x'.*row 4"):
+        knn_graph(x, 2)
+    with pytest.raises(ValueError, match=r"'y'.*row 4"):
+        knn(x[:3], x, 2)
+
+
+def test_empty_inputs():
+    x = torch.randn(4, 3)
+    assert knn_graph(x[:0], 2).shape == knn(x[:0], x, 2).shape == knn(x, x[:0], 2).shape == (2, 0)
+
+
+def test_errors():
+    x = torch.randn(4, 3)
+    with pytest.raises(ValueError, match="'k'"):
+        knn_graph(x, 0)
+    with pytest.raises(TypeError, match="'k'"):
+        knn_graph(x, 2.5)
+    with pytest.raises(ValueError, match="3 features, but 'y' has 2"):
+        knn(x, x[:, :2], 1)
+    with pytest.raises(ValueError, match="together"):
+        knn(x, x, 1, torch.zeros(4, dtype=torch.long))
+    with pytest.raises(ValueError, match="overflow"):
+        knn_graph(x.double() * 1e200, 1)
