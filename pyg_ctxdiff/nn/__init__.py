@@ -1,0 +1,21 @@
+"""`MessagePassing` layers."""
+
+from pyg_ctxdiff.nn.diffusion.affinity import KNNAffinity
+from pyg_ctxdiff.nn.diffusion.context_diffusion import ContextDiffusion
+from pyg_ctxdiff.nn.diffusion.divergence import GraphDivergence
+from pyg_ctxdiff.nn.diffusion.gradient import GraphGradient
+from pyg_ctxdiff.nn.diffusion.laplacian import AnisotropicLaplacian
+from pyg_ctxdiff.nn.diffusion.local_match import LocalMatchDiffusivity
+from pyg_ctxdiff.nn.diffusion.plain import PlainDiffusivity
+from pyg_ctxdiff.nn.diffusion.smooth import SmoothDiffusivity
+
+__all__ = [
+    "AnisotropicLaplacian",
+    "ContextDiffusion",
+    "GraphDivergence",
+    "GraphGradient",
+    "KNNAffinity",
+    "LocalMatchDiffusivity",
+    "PlainDiffusivity",
+    "SmoothDiffusivity",
+]

@@ -1,0 +1,1 @@
+"""Context-guided diffusion (Kim, Tompkin, Pfister and Theobalt, ICCV 2015)."""

@@ -1,0 +1,58 @@
+from __future__ import annotations
+
+from torch import Tensor
+
+from pyg_ctxdiff._checks import check_finite
+from pyg_ctxdiff.graph.adjacency import Adjacency, edge_weights, infer_num_nodes, prepare
+from pyg_ctxdiff.kernels import inverse_degree
+from pyg_ctxdiff.nn.base import FusedMessagePassing, as_matrix, safe_sqrt
+
+
+class GraphDivergence(FusedMessagePassing):
+    r"""The adjoint of `GraphGradient`, which takes a flux S on the edges back to the nodes:
+
+    .. math:: (\nabla^* S)_i = \frac{1}{2 d_i} \sum_j (\sqrt{w_{ji}} S_{ji} - \sqrt{w_{ij}} S_{ij}),
+        \qquad d_i = \sum_j w_{ij},
+
+    and 0 where :math:`d_i = 0`. The sign is the paper's: for symmetric w and q,
+    :math:`\nabla^* q \nabla` is `AnisotropicLaplacian`. Like its input, it costs O(E C).
+
+    Shapes:
+        - **input:** `flux` `[E, *]`, `edge_index` `[2, E]`, `edge_weight` `[E]`. Give `num_nodes`
+          if the last nodes of a plain `edge_index` may be isolated.
+        - **output:** `[N, *]`
+
+    Example:
+        >>> import torch
+        >>> GraphDivergence()(torch.tensor([-3.0, 3.0]), torch.tensor([[0, 1], [1, 0]]))
+        tensor([-3.,  3.])
+    """
+
+    def __init__(self) -> None:
+        super().__init__(fuse=False)
+
+    def forward(
+        self,
+        flux: Tensor,
+        edge_index: Adjacency,
+        edge_weight: Tensor | None = None,
+        *,
+        num_nodes: int | None = None,
+    ) -> Tensor:
+        s = check_finite("flux", as_matrix("flux", flux))
+        graph = prepare(edge_index, infer_num_nodes(edge_index) if num_nodes is None else num_nodes)
+        if s.size(0) != graph.num_edges or s.device != graph.edge_index.device:
+            raise ValueError(
+                f"'flux' must have a row for each of the {graph.num_edges} edges, on their device "
+                f"(got {s.size(0)} rows on {s.device})"
+            )
+        w = edge_weights(graph, edge_weight, s)
+        size, s = (graph.num_nodes, graph.num_nodes), safe_sqrt(w)[:, None] * s
+        # propagate_type: (s: Tensor)
+        outgoing = self.propagate(graph.edge_index.flip(0), s=s, size=size)
+        incoming = self.propagate(graph.edge_index, s=s, size=size)
+        out = (outgoing - incoming) * inverse_degree(w, graph._csr)[:, None] / 2
+        return out.reshape(graph.num_nodes, *flux.shape[1:]).to(flux.dtype)
+
+    def message(self, s: Tensor) -> Tensor:
+        return s

@@ -1,0 +1,41 @@
+from __future__ import annotations
+
+from torch import Tensor
+
+from pyg_ctxdiff._checks import check_finite
+from pyg_ctxdiff.graph.adjacency import Adjacency, edge_weights, prepare_for
+from pyg_ctxdiff.nn.base import FusedMessagePassing, as_matrix, safe_sqrt
+
+
+class GraphGradient(FusedMessagePassing):
+    r"""The gradient of node values, on the edge from j to i:
+
+    .. math:: (\nabla f)_{ij} = \sqrt{w_{ij}} \, (f_j - f_i).
+
+    Its result has a row per edge, so it costs O(E C) time and memory and has nothing to fuse.
+    `AnisotropicLaplacian` is the divergence of the gradient without that cost.
+
+    Shapes:
+        - **input:** `f` `[N, *]`, `edge_index` `[2, E]`, `edge_weight` `[E]`
+        - **output:** `[E, *]`
+
+    Example:
+        >>> import torch
+        >>> GraphGradient()(torch.tensor([1.0, 4.0]), torch.tensor([[0, 1], [1, 0]]))
+        tensor([-3.,  3.])
+    """
+
+    def __init__(self) -> None:
+        super().__init__(fuse=False)
+
+    def forward(
+        self, f: Tensor, edge_index: Adjacency, edge_weight: Tensor | None = None
+    ) -> Tensor:
+        x = check_finite("f", as_matrix("f", f))
+        graph = prepare_for(x, edge_index)
+        # edge_updater_type: (f: Tensor, w: Tensor)
+        out = self.edge_updater(graph.edge_index, f=x, w=edge_weights(graph, edge_weight, x))
+        return out.reshape(graph.num_edges, *f.shape[1:]).to(f.dtype)
+
+    def edge_update(self, f_i: Tensor, f_j: Tensor, w: Tensor) -> Tensor:
+        return safe_sqrt(w)[:, None] * (f_j - f_i)

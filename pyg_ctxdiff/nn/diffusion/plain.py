@@ -1,0 +1,31 @@
+from __future__ import annotations
+
+from torch import Tensor
+
+from pyg_ctxdiff.graph import Graph
+from pyg_ctxdiff.nn.diffusion.diffusivity import Diffusivity
+
+
+class PlainDiffusivity(Diffusivity):
+    r"""Diffusivity from an edge's two ends alone:
+
+    .. math:: q_{ij} = \exp(-\|f_i - f_j\|^2 / \sigma^2).
+
+    It takes any graph, in O(E C) time and O(N C + E) memory.
+
+    Args:
+        sigma: The difference in `f` at which an edge starts to close.
+        fuse: Use the fused kernels, not `edge_update`.
+
+    Shapes:
+        - **input:** `f` `[N, *]`, `edge_index` `[2, E]`
+        - **output:** `[E]`
+
+    Example:
+        >>> import torch
+        >>> PlainDiffusivity(1.0)(torch.tensor([0.0, 0.0, 1.0]), torch.tensor([[0, 1], [1, 2]]))
+        tensor([1.0000, 0.3679])
+    """
+
+    def _from_similarity(self, q: Tensor, f: Tensor, graph: Graph) -> Tensor:
+        return q

@@ -1,0 +1,42 @@
+from __future__ import annotations
+
+from torch import Tensor
+
+from pyg_ctxdiff.graph.adjacency import Graph, simple_csr, triangles
+from pyg_ctxdiff.kernels import common_neighbor_sum, edge_sum
+from pyg_ctxdiff.nn.diffusion.diffusivity import Diffusivity
+
+
+class SmoothDiffusivity(Diffusivity):
+    r"""Diffusivity that an edge's common neighbours must confirm:
+
+    .. math:: q_{ij} = \min\Big(1, \sum_{k \in N[i] \cap N[j]}
+        \frac{q(i,j) + q(i,k)\,q(k,j)}{s_i + s_j}\Big), \qquad s_i = \sum_{k \in N[i]} q(i,k),
+
+    where :math:`q(k,l) = \exp(-\|f_k - f_l\|^2 / \sigma^2)` and N[i] is i with its neighbours.
+    Even for a constant `f` it weakens edges that lie on few triangles.
+
+    The graph must be undirected, with no self-loops or repeated edges. An edge costs
+    O(C + min(deg i, deg j)) time, so hubs are harmless. Memory is O(N C + E).
+
+    Args:
+        sigma: The difference in `f` at which an edge starts to close.
+        fuse: Use the fused kernels, not `edge_update`, for q(i, j).
+
+    Shapes:
+        - **input:** `f` `[N, *]`, `edge_index` `[2, E]`
+        - **output:** `[E]`
+
+    Example:
+        >>> import torch
+        >>> SmoothDiffusivity(1.0)(torch.zeros(3), torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]]))
+        tensor([0.8000, 0.8000, 0.8000, 0.8000])
+    """
+
+    def _from_similarity(self, q: Tensor, f: Tensor, graph: Graph) -> Tensor:
+        csr = simple_csr(graph, "The smooth diffusivity")
+        source, target = graph.edge_index
+        s = 1 + edge_sum(q, *csr)
+        # k = i and k = j add 2 q(i, j) each.
+        support = (4 + triangles(graph)) * q + common_neighbor_sum(q, q, *csr)
+        return (support / (s.index_select(0, source) + s.index_select(0, target))).clamp(max=1)

@@ -1,0 +1,121 @@
+from functools import partial
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from pyg_ctxdiff import nn
+from tests import graphs
+from tests import reference as ref
+
+NAMES = [None, "plain", "smooth", "local_match"]
+
+
+class Constant(torch.nn.Module):
+    """A user's diffusivity, with a value per target node."""
+
+    def __init__(self, value):
+        super().__init__()
+        self.value = value
+
+    def forward(self, f, edge_index):
+        return self.value[edge_index[1]]
+
+
+@pytest.fixture
+def problem():
+    return torch.randn(30, 2, dtype=torch.float64), *graphs.random_graph(30, 90)
+
+
+def test_divergence_of_the_gradient_is_the_laplacian(problem):
+    f, edges, w = problem
+    q = nn.SmoothDiffusivity(2.0)(f, edges)
+    flux = q[:, None] * nn.GraphGradient()(f, edges, w)
+    out = nn.GraphDivergence()(flux, edges, w, num_nodes=30)
+    assert_close(out, nn.AnisotropicLaplacian()(f, edges, w, q))
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("step_size", [1.0, 3.5])
+def test_conserves_mass_and_stays_in_range(problem, name, step_size):
+    f, edges, w = problem
+    out = nn.ContextDiffusion(name, num_steps=10, step_size=step_size, sigma=3.0)(f, edges, w)
+    degree = ref.dense(edges, w, 30).sum(1)
+    assert_close(degree @ out, degree @ f)
+    assert (out <= f.amax(0)).all()
+    assert (out >= f.amin(0)).all()
+    assert out.std() < f.std() / 2
+
+
+def test_a_checkerboard_decays():
+    board = ((torch.arange(8)[:, None] + torch.arange(8)) % 2).flatten().float()
+    assert_close(nn.ContextDiffusion(num_steps=3)(board, graphs.lattice(8)), 0 * board + 0.5)
+
+
+@pytest.mark.parametrize(("every", "period"), [(2, 2), (None, 5)])
+def test_update_every(problem, every, period):
+    layer = nn.ContextDiffusion("plain", num_steps=5, update_every=every)
+    expected = ref.diffusion(*problem, partial(ref.plain, sigma=1), 5, update_every=period)
+    assert_close(layer(*problem), expected)
+
+
+def test_each_graph_takes_its_own_substeps():
+    edges, w = graphs.path(5), torch.ones(8, dtype=torch.float64)
+    f, batch = torch.randn(10, 2, dtype=torch.float64), torch.arange(10) // 5
+    layer = nn.ContextDiffusion(Constant(torch.tensor([7.0, 3.0])[batch]), num_steps=1)
+    out = layer(f, torch.cat([edges, edges + 5], dim=1), batch=batch)
+    assert_close(out[:5], ref.diffusion(f[:5], edges, w, lambda *_: 7, 4, step_size=0.5 / 4))
+    assert_close(out[5:], ref.diffusion(f[5:], edges, w, lambda *_: 3, 2, step_size=0.5 / 2))
+
+
+@pytest.mark.parametrize(("value", "message"), [(-1.0, "negative"), (1e9, "substeps")])
+def test_a_users_diffusivity_is_checked(value, message):
+    layer = nn.ContextDiffusion(Constant(torch.full((3,), value)), num_steps=1)
+    with pytest.raises(ValueError, match=message):
+        layer(torch.zeros(3), graphs.path(3))
+
+
+def test_checks_survive_compilation(problem):
+    f, edges, w = problem
+    compiled = partial(torch.compile, fullgraph=True, backend="aot_eager")
+    torch.compiler.reset()
+    smooth = compiled(nn.ContextDiffusion("smooth", num_steps=1))
+    with pytest.raises(ValueError, match="'edge_weight'"):
+        smooth(f, edges, -w)
+    with pytest.raises(ValueError, match="to_undirected"):
+        smooth(f, edges.sort(dim=0).values, w)
+    with pytest.raises(ValueError, match="lower 'step_size'"):
+        compiled(nn.ContextDiffusion(num_steps=1, step_size=2.0))(f, edges, w)
+
+
+def test_any_trailing_shape(problem):
+    _, edges, w = problem
+    f, layer = torch.randn(3, 2, 30).permute(2, 1, 0), nn.ContextDiffusion("plain", num_steps=2)
+    assert_close(layer(f, edges, w), layer(f.flatten(1), edges, w).view(30, 2, 3))
+
+
+def test_one_way_edges_loops_and_repeats_count_as_given():
+    edges, f = torch.tensor([[0, 0, 1], [1, 1, 1]]), torch.tensor([3.0, 0.0])
+    assert nn.AnisotropicLaplacian()(f, edges).tolist() == [0, -2]
+
+
+@pytest.mark.parametrize("layer", [nn.SmoothDiffusivity, nn.LocalMatchDiffusivity])
+@pytest.mark.parametrize("extra", [[[0], [2]], [[1], [1]], [[0, 1], [1, 0]]])
+def test_two_hop_diffusivities_need_a_simple_graph(layer, extra):
+    with pytest.raises(ValueError, match="remove_self_loops and to_undirected"):
+        layer(1.0)(torch.zeros(3), torch.cat([graphs.path(3), torch.tensor(extra)], dim=1))
+
+
+def test_local_match_refuses_a_huge_hub():
+    with pytest.raises(ValueError, match="use the smooth diffusivity"):
+        nn.LocalMatchDiffusivity(1.0)(torch.zeros(100_001), graphs.star(100_000))
+
+
+def test_misspelt_options_list_the_valid_ones():
+    with pytest.raises(ValueError, match="'plain', 'smooth', 'local_match'"):
+        nn.ContextDiffusion("smoth", num_steps=1)
+    with pytest.raises(ValueError, match="'local', 'mean'"):
+        nn.KNNAffinity(sigma="median")
+    for option in ("step_size", "sigma", "update_every"):
+        with pytest.raises(ValueError, match=option):
+            nn.ContextDiffusion("plain", num_steps=1, **{option: 0})
