@@ -1,0 +1,98 @@
+"""Label propagation error against GraphLearning, scikit-learn and PyG, on the same graphs."""
+
+import warnings
+from statistics import geometric_mean
+
+import common
+import numpy as np
+import peers
+import torch
+from torch_geometric.nn import LabelPropagation
+
+from pyg_ctxdiff.models import ContextLabelPropagation
+from pyg_ctxdiff.nn import KNNAffinity
+
+COLUMNS = ("LabelSpreading", "Laplace", "Poisson", "Ours", "PoissonMBO (sizes)", "Ours (sizes)")
+
+
+def compare(title, graph, y, draws):
+    """Print a row of errors. A peer with variants gets the best of them, on these very draws."""
+
+    def ours(**options):
+        model = ContextLabelPropagation()
+        return lambda given: model.predict(y, graph[0], given, graph[1], **options)
+
+    variants = (
+        [peers.label_spreading(graph, y, alpha) for alpha in (0.9, 0.99)],
+        [peers.laplace(graph, y)],
+        [peers.poisson(graph, y, solver) for solver in ("conjugate_gradient", "gradient_descent")],
+        [ours()],
+        [peers.poisson_mbo(graph, y)],
+        [ours(class_prior=y.bincount())],
+    )
+    errors = [min(common.mean_error(label, y, draws) for label in group) for group in variants]
+    common.row(title, *errors)
+    return errors
+
+
+def images(folder):
+    common.header("Error, %", *COLUMNS)
+    errors = np.array([compare(*task) for task in common.image_tasks(folder)])
+    print(f"\nOurs / Poisson: {geometric_mean(errors[:, 3] / errors[:, 2]):.3f}")
+    print(f"Ours / PoissonMBO, given the sizes: {geometric_mean(errors[:, 5] / errors[:, 4]):.3f}")
+
+
+def ssl_book(folder):
+    common.header("Error, %", *COLUMNS)
+    for name in ("usps", "coil", "digit1"):
+        x, y = common.load(folder, f"sslbook_{name}")
+        for count in (10, 100):
+            splits = np.load(folder / f"sslbook_{name}.npz")[f"labeled_{count}"]
+            compare(
+                f"SSL book {name}, {count} labels", KNNAffinity()(x), y, torch.tensor(splits).long()
+            )
+
+
+def unbalanced(folder):
+    """Class sizes fall geometrically from 890 to 89."""
+    x, y = common.load(folder, "mnist_10k")
+    rng, sizes = np.random.default_rng(0), np.geomspace(890, 89, 10).round().astype(int)
+    keep = torch.cat([(y == c).nonzero()[:n, 0] for c, n in enumerate(rng.permutation(sizes))])
+    graph, y = KNNAffinity()(x[keep]), y[keep]
+    draws = []
+    while len(draws) < 10:  # GraphLearning needs a label of every class.
+        given = torch.tensor(rng.choice(len(y), 100, replace=False))
+        draws += [given] if len(y[given].unique()) == 10 else []
+    common.header("Error, %", *COLUMNS)
+    compare("MNIST at 10:1, 100 random labels", graph, y, draws)
+    compare("MNIST at 10:1, 1 a class", graph, y, common.draws(y, 1))
+
+
+def citations(folder):
+    common.header(
+        "Test accuracy, %", "PyG", "Ours", "PyG, unreached wrong", "Ours, unreached wrong"
+    )
+    for name in ("Cora", "CiteSeer"):
+        data = common.load_planetoid(folder, name)
+        ours = ContextLabelPropagation()(data)
+        pyg = max(
+            (
+                LabelPropagation(layers, alpha)(data.y, data.edge_index, data.train_mask)
+                for layers in (10, 50)
+                for alpha in (0.8, 0.9, 0.99)
+            ),
+            key=lambda scores, data=data: (scores.argmax(1) == data.y)[data.val_mask].sum(),
+        )
+        right = [scores.argmax(1) == data.y for scores in (pyg, ours)]
+        right += [right[0] & pyg.any(1), right[1] & ours.any(1)]
+        common.row(name, *(100 * hit[data.test_mask].float().mean().item() for hit in right))
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (images, ssl_book, unbalanced, citations)}
+    parser = common.parser(__doc__)
+    parser.add_argument("--only", choices=parts)
+    args = parser.parse_args()
+    warnings.simplefilter("ignore")
+    for name in [args.only] if args.only else parts:
+        parts[name](args.data)

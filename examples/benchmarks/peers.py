@@ -1,0 +1,45 @@
+"""Other libraries' label propagation, on the graph that ours gets.
+
+Each returns a function from the labelled nodes to the labels of all nodes.
+"""
+
+import graphlearning
+import numpy as np
+from scipy.sparse import csr_matrix
+from sklearn.semi_supervised import LabelSpreading
+
+
+def to_scipy(graph, y):
+    """`KNNAffinity`'s default weights are also those of GraphLearning's own kNN graphs."""
+    edge_index, weight = graph
+    return csr_matrix((weight.double().numpy(), edge_index.numpy()), shape=(len(y), len(y)))
+
+
+def _graphlearning(method, graph, y, **options):
+    matrix, y = to_scipy(graph, y), y.numpy()
+    return lambda given: method(matrix, **options).fit_predict(given.numpy(), y[given])
+
+
+def poisson(graph, y, solver="conjugate_gradient"):
+    return _graphlearning(graphlearning.ssl.poisson, graph, y, solver=solver)
+
+
+def poisson_mbo(graph, y):
+    sizes = y.bincount().numpy()
+    return _graphlearning(graphlearning.ssl.poisson_mbo, graph, y, class_priors=sizes)
+
+
+def laplace(graph, y):
+    return _graphlearning(graphlearning.ssl.laplace, graph, y)
+
+
+def label_spreading(graph, y, alpha):
+    matrix, y = to_scipy(graph, y), y.numpy()
+
+    def label(given):
+        partial = np.full_like(y, -1)
+        partial[given] = y[given]
+        model = LabelSpreading(lambda *_: matrix, alpha=alpha, max_iter=1000)
+        return model.fit(np.zeros((len(y), 1)), partial).transduction_
+
+    return label

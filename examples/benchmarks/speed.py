@@ -1,0 +1,108 @@
+"""Time label propagation, a diffusion step and exact neighbour search beside their peers."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from itertools import cycle
+
+import common
+import faiss
+import numpy as np
+import peers
+import torch
+from scipy.spatial import KDTree
+from sklearn.neighbors import NearestNeighbors
+
+from pyg_ctxdiff.graph import knn_graph, prepare
+from pyg_ctxdiff.models import ContextLabelPropagation
+from pyg_ctxdiff.nn import ContextDiffusion, KNNAffinity
+
+FIRST_CALL = """
+import time, torch
+from pyg_ctxdiff import models, nn
+x, y = torch.randn(3000, 32), torch.arange(3000)
+start = time.perf_counter()
+edge_index, weight = nn.KNNAffinity()(x)
+models.ContextLabelPropagation()(y, edge_index, y < 3, weight)
+print(time.perf_counter() - start)
+"""
+
+
+def race(task, ours, rivals, repeats):
+    time = common.seconds(ours, repeats)
+    for name, rival in rivals.items():
+        other = common.seconds(rival, repeats)
+        common.row(task, f"{1e3 * time:.1f}", name, f"{1e3 * other:.1f}", f"{other / time:.1f}×")
+
+
+def propagation(folder):
+    x, y = common.load(folder, "mnist_10k")
+    graph, model = KNNAffinity()(x), ContextLabelPropagation()
+
+    def over_draws(label):
+        draws = cycle(common.draws(y, 1))
+        return lambda: label(next(draws))
+
+    ours = over_draws(lambda given: model.predict(y, graph[0], given, graph[1]))
+    rivals = {"Poisson": peers.poisson(graph, y), "PoissonMBO": peers.poisson_mbo(graph, y)}
+    race("Label MNIST 10k", ours, {name: over_draws(peer) for name, peer in rivals.items()}, 10)
+    sizes = y.bincount()
+    ours = over_draws(lambda given: model.predict(y, graph[0], given, graph[1], class_prior=sizes))
+    race("The same, given the sizes", ours, {"PoissonMBO": over_draws(rivals["PoissonMBO"])}, 10)
+
+
+def step():
+    edge_index, weight = KNNAffinity()(torch.randn(60_000, 16))
+    f, shuffle = torch.rand(60_000, 10), torch.randperm(len(weight))
+    fused, message = (ContextDiffusion("plain", num_steps=1, fuse=fuse) for fuse in (True, False))
+    graph, raw = prepare(edge_index, len(f)), (edge_index[:, shuffle], weight[shuffle])
+    title = f"Plain step, 60k nodes, {len(weight) // 1000}k edges"
+    rival = {"message()": lambda: message(f, graph, weight)}
+    race(title, lambda: fused(f, graph, weight), rival, 20)
+    rival = {"message()": lambda: message(f, *raw)}
+    race("The same on raw, shuffled edges", lambda: fused(f, *raw), rival, 20)
+
+
+def search_images(folder):
+    x = torch.cat([common.load(folder, name)[0] for name in ("mnist_10k", "fashion_mnist_10k")])
+    rivals = {
+        "faiss flat": lambda: faiss.knn(x.numpy(), x.numpy(), 11),
+        "scikit-learn": lambda: NearestNeighbors(n_neighbors=10).fit(x.numpy()).kneighbors(),
+    }
+    race("Exact kNN, 20k × 784", lambda: knn_graph(x, 10), rivals, 3)
+
+
+def search_space():
+    x, workers = torch.rand(1_000_000, 3), torch.get_num_threads()
+
+    def tuned():
+        tree = KDTree(x.numpy(), leafsize=16, balanced_tree=False, compact_nodes=False)
+        index = np.empty((len(x), 11), dtype=np.int64)
+        index[tree.indices] = tree.query(tree.data[tree.indices], 11, workers=workers)[1]
+
+    rivals = {
+        "SciPy's k-d tree": lambda: KDTree(x.numpy()).query(x.numpy(), 11, workers=workers),
+        "The tree, queried in leaf order": tuned,
+    }
+    race("Exact kNN, 1M × 3", lambda: knn_graph(x, 10), rivals, 3)
+
+
+def first_call():
+    with tempfile.TemporaryDirectory() as cache:
+        environment = os.environ | {"NUMBA_CACHE_DIR": cache}
+        for title in ("First call on a machine", "First call in a later process"):
+            output = subprocess.check_output([sys.executable, "-c", FIRST_CALL], env=environment)
+            print(f"{title}: {float(output):.1f} s")
+
+
+if __name__ == "__main__":
+    folder = common.parser(__doc__).parse_args().data
+    torch.manual_seed(0)
+    common.header("Task", "Ours, ms", "Peer", "Peer, ms", "Speed-up")
+    propagation(folder)
+    step()
+    search_images(folder)
+    search_space()
+    print()
+    first_call()

@@ -1,0 +1,194 @@
+"""Label propagation as a scikit-learn classifier."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.sparse import issparse
+from torch import Tensor
+
+from pyg_ctxdiff._checks import check_count
+from pyg_ctxdiff._extras import needs
+from pyg_ctxdiff.graph import knn
+from pyg_ctxdiff.graph.points import to_sphere
+from pyg_ctxdiff.kernels.dispatch import backend
+from pyg_ctxdiff.models import ContextLabelPropagation
+from pyg_ctxdiff.nn import KNNAffinity
+
+with needs("scikit-learn"):
+    from sklearn.base import BaseEstimator, ClassifierMixin
+    from sklearn.utils.multiclass import check_classification_targets
+    from sklearn.utils.validation import (
+        check_consistent_length,
+        check_is_fitted,
+        column_or_1d,
+        validate_data,
+    )
+
+__all__ = ["ContextDiffusionClassifier"]
+
+
+class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
+    """Label all rows of `X` from a few, with `ContextLabelPropagation` on their kNN graph.
+
+    Mark unlabelled rows of `y` with -1, `None` or NaN. Only if `y` holds -1 and 1 and nothing
+    else are those read as two classes, with a warning. The cost is that of `knn_graph`; a sparse
+    `X` is made dense.
+
+    Args:
+        n_neighbors: The k of the graph, and of predictions for new points.
+        diffusivity: `"smooth"`, `"plain"`, `"local_match"` or `None`.
+        class_prior: Known class sizes or proportions: a mapping from class to size, or a sequence
+            in the order of `classes_`.
+        cosine: Compare rows by angle, not by Euclidean distance.
+        tol: The solver's relative residual.
+        max_iter: The most iterations of one solve.
+        device: Where to compute.
+        verbose: Show a progress bar.
+
+    Attributes:
+        classes_: The classes, sorted.
+        transduction_: The class of each row of `X`. A row that no label reaches gets -1 if the
+            classes are numbers, and otherwise `None`.
+        label_distributions_: The scores of each row `[n_samples, n_classes]`; zeros if unreached.
+        X_: The training rows.
+        n_iter_: The solver's iterations, over all its solves; 1 if there was nothing to solve.
+
+    Example:
+        >>> X = [[0.0], [0.1], [0.2], [5.0], [5.1], [5.2]]
+        >>> model = ContextDiffusionClassifier(2).fit(X, ["a", None, None, None, None, "b"])
+        >>> model.transduction_.tolist()
+        ['a', 'a', 'a', 'b', 'b', 'b']
+        >>> model.predict([[4.0]]).tolist()
+        ['b']
+    """
+
+    def __init__(
+        self,
+        n_neighbors: int = 10,
+        *,
+        diffusivity: str | None = "smooth",
+        class_prior: Any = None,
+        cosine: bool = False,
+        tol: float = 1e-2,
+        max_iter: int = 10_000,
+        device: str | torch.device = "cpu",
+        verbose: bool = False,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.diffusivity = diffusivity
+        self.class_prior = class_prior
+        self.cosine = cosine
+        self.tol = tol
+        self.max_iter = max_iter
+        self.device = device
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any) -> "ContextDiffusionClassifier":
+        """Propagate the labels in `y` over the rows of `X`."""
+        affinity = KNNAffinity(check_count("n_neighbors", self.n_neighbors), cosine=self.cosine)
+        model = ContextLabelPropagation(
+            self.diffusivity, tol=self.tol, max_iter=self.max_iter, progress=self.verbose
+        )
+        X = self._read(X, reset=True)
+        classes, codes = _encode(y)
+        check_consistent_length(X, codes)
+
+        edge_index, edge_weight = affinity(self._tensor(X))
+        run = model._run(
+            self._tensor(codes), edge_index, None, edge_weight, class_prior=self._prior(classes)
+        )
+        self.X_, self.classes_ = X, classes
+        self.label_distributions_ = run.scores.cpu().numpy()
+        self.transduction_ = _decode(self.label_distributions_, classes)
+        self.n_iter_ = run.outcome.num_iterations if run.outcome else 1
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Average the scores of each row's nearest training rows, among those a label reached."""
+        check_is_fitted(self)
+        queries = self._tensor(self._read(X, reset=False))
+        points, scores = self._tensor(self.X_), self._tensor(self.label_distributions_)
+        reached = scores.any(1)
+        if not reached.all():
+            points, scores = points[reached], scores[reached]
+        if self.cosine:
+            points, queries = to_sphere(points), to_sphere(queries)
+
+        index = knn(points, queries, self.n_neighbors)[0].view(len(queries), -1)
+        rows = torch.arange(len(queries), device=index.device)
+        sqdist = backend(points).exact_sqdist(points, queries, rows, index)
+        weight = torch.exp(-4 * sqdist / sqdist[:, -1:].clamp(min=1e-300))
+        total = (weight[:, :, None] * scores[index]).sum(1)
+        return torch.nn.functional.normalize(total, p=1).cpu().numpy()
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Predict the classes of new rows. For the training rows, use `transduction_`."""
+        best = self.predict_proba(X).argmax(1)
+        return self.classes_[best]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _read(self, X: Any, reset: bool) -> np.ndarray:
+        X = validate_data(self, X, reset=reset, accept_sparse="csr", dtype=[np.float32, np.float64])
+        return X.toarray() if issparse(X) else X
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.as_tensor(np.require(array, requirements=["C", "W"]), device=self.device)
+
+    def _prior(self, classes: np.ndarray) -> np.ndarray | None:
+        prior = self.class_prior
+        if isinstance(prior, Mapping) or hasattr(prior, "to_dict"):  # Or a pandas Series.
+            if missing := [label for label in classes.tolist() if label not in prior]:
+                raise ValueError(f"'class_prior' has no size for the classes {missing}")
+            prior = [prior[label] for label in classes.tolist()]
+        return None if prior is None else np.array(prior, dtype=float)
+
+
+def _encode(y: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return the classes, and each row's place among them, or -1 for an unlabelled row."""
+    if y is None:
+        raise ValueError("This classifier requires y to be passed, but the target y is None")
+    if isinstance(y, list | tuple) and any(isinstance(label, str) for label in y):
+        y = np.array(y, dtype=object)  # NumPy would turn -1 and NaN among strings into strings.
+    y = np.asarray(y)
+    y = column_or_1d(y, warn=True)
+    known = np.array([not _is_unlabelled(label) for label in y.tolist()], dtype=bool)
+    if set(y[known].tolist()) == {1} and not known.all() and set(y[~known].tolist()) == {-1}:
+        warnings.warn(
+            "'y' holds only -1 and 1, which are read as two classes; to mark unlabelled rows "
+            "beside a single class, use NaN",
+            stacklevel=3,
+        )
+        known[:] = True
+    if not known.any():
+        raise ValueError("'y' marks no row as labelled")
+    given = y[known]
+    if given.dtype == object and not isinstance(given[0], str):
+        given = np.array(given.tolist())  # Numbers, which were objects only beside None.
+    if given.dtype.kind == "f" and np.isinf(given).any():
+        raise ValueError("Input y contains infinity")
+    check_classification_targets(given)
+    codes = np.full(len(y), -1)
+    classes, codes[known] = np.unique(given, return_inverse=True)
+    return classes, codes
+
+
+def _is_unlabelled(label: Any) -> bool:
+    # Only a missing value (NaN, or pandas' NA) fails to give True when compared with itself.
+    return label is None or str(label == label) != "True" or label in (-1, "-1")
+
+
+def _decode(scores: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    labels, reached = classes[scores.argmax(1)], scores.any(1)
+    if reached.all():
+        return labels
+    numeric = classes.dtype.kind in "iuf"
+    labels = labels.astype(np.promote_types(classes.dtype, np.int8) if numeric else object)
+    labels[~reached] = -1 if numeric else None
+    return labels

@@ -1,0 +1,72 @@
+"""Reading the labels and class priors that a user gives."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyg_ctxdiff._checks import check_count, check_integers, check_tensor, require_range
+
+
+def read_labels(y: Any, mask: Any, num_classes: int | None) -> Tensor:
+    """Return `[N, C]` non-negative rows, not all zero on labelled nodes, and zeros elsewhere."""
+    check_tensor("y", y)
+    if y.dim() == 2 and y.size(1) == 1 and not y.is_floating_point():
+        y = y[:, 0]
+    if y.dim() not in (1, 2):
+        raise ValueError(f"'y' must have shape [N] or [N, C] (got {list(y.shape)})")
+    if num_classes is not None:
+        num_classes = check_count("num_classes", num_classes)
+
+    if y.dim() == 1:
+        y = check_integers("y", y.long() if y.dtype == torch.bool else y)
+    known = y >= 0 if y.dim() == 1 else (y != 0).any(1)
+    nodes = known.nonzero()[:, 0] if mask is None else _read_mask(mask, y)
+    if len(nodes) == 0 and len(y) > 0:
+        raise ValueError(f"'{'y' if mask is None else 'mask'}' marks no node as labelled")
+    if not known[nodes].all():
+        node = int(nodes[~known[nodes]][0])
+        raise ValueError(f"'mask' includes node {node}, but 'y' gives it no label")
+
+    if y.dim() == 2:
+        if num_classes not in (None, y.size(1)):
+            raise ValueError(f"'y' has {y.size(1)} columns, but 'num_classes' is {num_classes}")
+        labels = y.new_zeros(y.shape).index_put_((nodes,), y[nodes])
+        return require_range(labels, 0, "'y' has a negative, NaN or infinite value in row {}")
+
+    needed = int(y[nodes].max()) + 1 if len(nodes) else 0
+    if num_classes is not None and needed > num_classes:
+        raise ValueError(f"'y' holds the class {needed - 1}, but 'num_classes' is {num_classes}")
+    labels = y.new_zeros(len(y), num_classes or needed, dtype=torch.bool)
+    labels[nodes, y[nodes]] = True
+    return labels
+
+
+def read_prior(prior: Any, labels: Tensor, batch: Tensor) -> Tensor:
+    """Return class sizes `[graphs, C]`, in any units."""
+    num_graphs, num_classes = int(batch.max()) + 1, labels.size(1)
+    prior = torch.as_tensor(prior, dtype=labels.dtype, device=labels.device)
+    if prior.shape not in ((num_classes,), (num_graphs, num_classes)):
+        raise ValueError(
+            f"'class_prior' must have shape [{num_classes}] or [{num_graphs}, {num_classes}] "
+            f"(got {list(prior.shape)})"
+        )
+    prior = require_range(prior, 0, "'class_prior' has a negative, NaN or infinite value at {}")
+    prior = prior.expand(num_graphs, num_classes)
+    if ((labels > 0) & (prior == 0)[batch]).any():
+        raise ValueError("'class_prior' is 0 for a class that has a label")
+    return prior
+
+
+def _read_mask(mask: Any, y: Tensor) -> Tensor:
+    check_tensor("mask", mask, y.device)
+    if mask.dtype in (torch.bool, torch.uint8):  # As in torch's own indexing.
+        if mask.shape != (len(y),):
+            raise ValueError(f"'mask' must have shape [{len(y)}] (got {list(mask.shape)})")
+        return mask.nonzero()[:, 0]
+    nodes = check_integers("mask", mask)
+    if nodes.dim() != 1:
+        raise ValueError(f"'mask' must be a vector (got shape {list(mask.shape)})")
+    if ((nodes < 0) | (nodes >= len(y))).any():
+        raise ValueError(f"'mask' holds an index that is out of range for {len(y)} nodes")
+    return nodes

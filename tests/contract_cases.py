@@ -1,0 +1,112 @@
+"""The layers and models that the contract is checked on. A new one joins by adding a `Case`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+
+from pyg_ctxdiff import models, nn
+from tests import reference as ref
+from tests import reference_propagation
+
+# What each input is indexed by.
+NODE_INPUTS, EDGE_INPUTS = ("f", "x", "y", "pos"), ("edge_weight", "diffusivity", "flux")
+
+
+@dataclass(frozen=True)
+class Case:
+    """`make(fuse=...)` builds the module; `equation` takes the same `inputs` as its `forward`."""
+
+    name: str
+    make: Callable
+    inputs: str
+    equation: Callable
+    output: str = "node"  # Or "edge", or "graph" for a pair (edge_index, edge_weight).
+    takes_batch: bool = False
+    static: bool = True  # False for graph builders and models that run to convergence.
+    differentiable: bool = True
+    moves_features: bool = False
+
+
+def _diffusion(name, q, **options):
+    return Case(
+        f"ContextDiffusion-{name}",
+        partial(nn.ContextDiffusion, name, num_steps=2, sigma=2.0, **options),
+        "f edge_index edge_weight",
+        lambda f, e, w: ref.diffusion(f, e, w, partial(q, sigma=2.0), 2),
+        takes_batch=True,
+        moves_features=True,
+    )
+
+
+def _diffusivity(layer, q):
+    return Case(layer.__name__, partial(layer, 2.0), "f edge_index", partial(q, sigma=2.0), "edge")
+
+
+def _affinity(sigma):
+    return Case(
+        f"KNNAffinity-{sigma}",
+        partial(nn.KNNAffinity, 3, sigma=sigma),
+        "x",
+        partial(ref.affinity, k=3, sigma=sigma),
+        "graph",
+        takes_batch=True,
+        static=False,
+    )
+
+
+def _propagation(name, equation, **options):
+    return Case(
+        f"ContextLabelPropagation-{name}",
+        partial(models.ContextLabelPropagation, **options),
+        "y edge_index edge_weight",
+        equation,
+        takes_batch=True,
+        static=False,
+        differentiable=False,
+    )
+
+
+def _divergence(flux, edge_index, w):
+    return ref.divergence(flux, edge_index, w, int(torch.max(edge_index)) + 1)
+
+
+CASES = [
+    *map(_affinity, ["local", "mean", 1.5]),
+    Case(
+        "GraphGradient",
+        lambda fuse: nn.GraphGradient(),
+        "f edge_index edge_weight",
+        ref.gradient,
+        "edge",
+    ),
+    Case(
+        "GraphDivergence",
+        lambda fuse: nn.GraphDivergence(),
+        "flux edge_index edge_weight",
+        _divergence,
+    ),
+    Case(
+        "AnisotropicLaplacian",
+        nn.AnisotropicLaplacian,
+        "f edge_index edge_weight diffusivity",
+        ref.laplacian,
+        moves_features=True,
+    ),
+    _diffusivity(nn.PlainDiffusivity, ref.plain),
+    _diffusivity(nn.SmoothDiffusivity, ref.smooth),
+    _diffusivity(nn.LocalMatchDiffusivity, ref.local_match),
+    _diffusion(None, lambda f, edge_index, sigma: 1),
+    _diffusion("plain", ref.plain),
+    _diffusion("smooth", ref.smooth),
+    _diffusion("local_match", ref.local_match),
+    _propagation("poisson", reference_propagation.poisson, tol=1e-12),
+    _propagation(
+        "paper",
+        partial(reference_propagation.paper, diffusivity=partial(ref.smooth, sigma=1), num_steps=9),
+        method="paper",
+        sigma=1.0,
+        num_steps=9,
+    ),
+]

@@ -1,0 +1,311 @@
+"""The contract that every layer and model keeps."""
+
+import copy
+import io
+from functools import partial
+
+import pytest
+import torch
+from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch_geometric import EdgeIndex
+from torch_geometric.explain.algorithm.utils import clear_masks, set_masks
+from torch_geometric.nn import MessagePassing, Sequential
+from torch_geometric.utils import to_undirected
+
+from pyg_ctxdiff.graph import prepare
+from pyg_ctxdiff.kernels import portable
+from tests import graphs, reference
+from tests.contract_cases import CASES, EDGE_INPUTS, NODE_INPUTS
+
+pytestmark = pytest.mark.filterwarnings("ignore:No label reaches")
+
+
+def cases(condition=lambda case: True):
+    chosen = [case for case in CASES if condition(case)]
+    return pytest.mark.parametrize("case", chosen, ids=lambda case: case.name)
+
+
+def sample(n=12, edge_index=None, channels=3):
+    """Every input that a case may ask for, in float64, by default on a connected graph."""
+    if edge_index is None:
+        edge_index = torch.cat([graphs.path(n), graphs.random_graph(n, 2 * n)[0]], dim=1)
+        edge_index = to_undirected(edge_index)
+        edge_index = edge_index[:, torch.randperm(edge_index.size(1))]
+    random = partial(torch.rand, dtype=torch.float64)
+    y = torch.zeros(n, channels, dtype=torch.float64)
+    y[:4] = torch.eye(channels)[[0, 1, 2, 0]][:n]
+    return {
+        **{name: 2 * random(n, channels) for name in ("f", "x", "pos")},
+        "y": y,
+        "edge_index": edge_index,
+        "edge_weight": 0.2 + 0.35 * random(n)[edge_index].sum(0),
+        "diffusivity": 0.1 + 0.4 * random(n)[edge_index].sum(0),
+        "flux": random(edge_index.size(1), channels),
+    }
+
+
+def call(case, module, inputs, **extra):
+    arguments = {name: inputs[name] for name in case.inputs.split()}
+    if "flux" in arguments:
+        extra["num_nodes"] = len(inputs["f"])
+    out = module(**arguments, **extra)
+    return reference.dense(*out, len(inputs["x"])) if case.output == "graph" else out
+
+
+def cast(inputs, dtype):
+    return {name: t.to(dtype) if t.is_floating_point() else t for name, t in inputs.items()}
+
+
+def leaves(case, inputs):
+    names = [name for name in case.inputs.split() if name != "edge_index"]
+    return {name: inputs[name].requires_grad_() for name in names} if case.differentiable else {}
+
+
+@cases()
+@pytest.mark.parametrize("fuse", [True, False])
+def test_equals_its_equation(case, fuse, backend):
+    inputs, module = sample(), case.make(fuse=fuse)
+    assert isinstance(module, MessagePassing)
+    variables = list(leaves(case, inputs).values())
+    out = call(case, module, inputs)
+    expected = case.equation(*(inputs[name] for name in case.inputs.split()))
+    assert_close(out, expected)
+    if variables:
+        grad = torch.randn_like(out)
+        assert_close(*(torch.autograd.grad(t, variables, grad) for t in (out, expected)))
+
+
+@cases(lambda case: case.differentiable)
+def test_gradcheck(case):
+    inputs, module = sample(7), case.make(fuse=True)
+    variables = leaves(case, inputs)
+
+    def function(*values):
+        return call(case, module, inputs | dict(zip(variables, values, strict=True)))
+
+    assert torch.autograd.gradcheck(function, list(variables.values()), nondet_tol=1e-12)
+
+
+@cases()
+def test_renumbering_only_permutes(case):
+    inputs, module = sample(), case.make(fuse=True)
+    nodes, edges = torch.randperm(12), torch.randperm(len(inputs["flux"]))
+    moved = {name: inputs[name][nodes] for name in NODE_INPUTS}
+    moved |= {name: inputs[name][edges] for name in EDGE_INPUTS}
+    moved["edge_index"] = nodes.argsort()[inputs["edge_index"][:, edges]]
+    expected = call(case, module, inputs)[edges if case.output == "edge" else nodes]
+    expected = expected[:, nodes] if case.output == "graph" else expected
+    assert_close(call(case, module, moved), expected)
+
+
+@cases()
+def test_a_graph_is_the_same_in_a_batch(case):
+    a, b, module = sample(9), sample(14), case.make(fuse=True).eval()
+    b["x"], b["edge_weight"] = 3 * b["x"], b["edge_weight"] / 3
+    both = {name: torch.cat([a[name], b[name]]) for name in NODE_INPUTS + EDGE_INPUTS}
+    both["edge_index"] = torch.cat([a["edge_index"], b["edge_index"] + 9], dim=1)
+    extra = {"batch": (torch.arange(23) >= 9).long()} if case.takes_batch else {}
+    alone = [call(case, module, inputs) for inputs in (a, b)]
+    expected = torch.block_diag(*alone) if case.output == "graph" else torch.cat(alone)
+    assert_close(call(case, module, both, **extra), expected)
+
+
+@cases(lambda case: "edge_weight" in case.inputs and "pos" not in case.inputs)
+def test_no_weights_are_ones(case):
+    inputs, module = sample(), case.make(fuse=True)
+    ones = torch.ones_like(inputs["edge_weight"])
+    assert_close(*(call(case, module, inputs | {"edge_weight": w}) for w in (None, ones)))
+
+
+@cases(lambda case: "edge_index" in case.inputs)
+@pytest.mark.parametrize("kind", ["prepared", "int32", "EdgeIndex", "coo", "csr", "csc", "sparse"])
+def test_takes_every_adjacency(case, kind):
+    module, edges = case.make(fuse=True), graphs.random_graph(12, 40)[0]
+    edges = edges[:, (edges[1] * 12 + edges[0]).argsort()]
+    inputs = sample(12, edges)
+    inputs["edge_weight"] = inputs["edge_weight"] * (0.5 + 0.5 * (edges[0] < edges[1]))
+    matrix = reference.dense(edges, inputs["edge_weight"], 12)
+    if kind == "sparse":
+        adjacency = pytest.importorskip("torch_sparse").SparseTensor.from_dense(matrix)
+    elif kind in ("coo", "csr", "csc"):
+        adjacency = matrix.to_sparse(layout=getattr(torch, f"sparse_{kind}"))
+    else:
+        forms = {"prepared": prepare(edges, 12), "int32": edges.int()}
+        adjacency = forms.get(kind) if kind in forms else EdgeIndex(edges, sparse_size=(12, 12))
+    weight = inputs["edge_weight"] if kind in ("prepared", "int32", "EdgeIndex") else None
+    out = call(case, module, inputs | {"edge_index": adjacency, "edge_weight": weight})
+    assert_close(out, call(case, module, inputs))
+
+
+@cases()
+@pytest.mark.parametrize("kind", ["empty", "one node", "isolated", "duplicates", "zero weights"])
+def test_degenerate_graphs_are_finite(case, kind, backend):
+    n = {"empty": 0, "one node": 1}.get(kind, 7)
+    inputs = sample(n, graphs.path(4) if n > 1 else torch.empty(2, 0, dtype=torch.long))
+    if kind == "duplicates":
+        inputs |= {name: torch.ones_like(inputs[name]) for name in ("f", "x", "pos")}
+    if kind == "zero weights":
+        inputs["edge_weight"] *= 0
+    variables = list(leaves(case, inputs).values())
+    out = call(case, case.make(fuse=True), inputs)
+    assert len(out) == (len(inputs["flux"]) if case.output == "edge" else n)
+    assert out.isfinite().all()
+    if variables:
+        assert all(grad.isfinite().all() for grad in torch.autograd.grad(out.sum(), variables))
+
+
+@cases()
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
+def test_dtype_follows_the_input(case, dtype, device):
+    inputs, module = cast(sample(), dtype), case.make(fuse=True)
+    before = copy.deepcopy(inputs)
+    with torch.autocast(device.type, dtype=dtype, enabled=dtype != torch.float32):
+        out, again = call(case, module, inputs), call(case, module, inputs)
+    expected = call(case, module, cast(inputs, torch.float64)).to(dtype)
+    assert_close(out, expected, atol=1e-4, rtol=max(2 * torch.finfo(dtype).eps, 1e-4))
+    assert torch.equal(out, again)
+    assert_close(inputs, before, rtol=0, atol=0)
+
+
+@cases()
+def test_device_follows_the_input(case, backend):
+    inputs, module = sample(), case.make(fuse=True)
+    expected = call(case, module, inputs)
+    with torch.device("meta"):  # Where any tensor made without a device would end up.
+        out = call(case, module, inputs)
+    assert_close(out, expected)
+
+
+@cases()
+def test_bad_input_is_named(case):
+    good, module = sample(), case.make(fuse=True)
+    for name in case.inputs.split():
+        value = good[name]
+        if name == "edge_index":
+            wrong = [value + 1, value - 1, value.double(), value.T, value.tolist()]
+        else:
+            wrong = [value * torch.nan, value.tolist()]
+            wrong += [value[1:]] if name in (*EDGE_INPUTS, "pos") else []
+            wrong += [-value] if name in ("edge_weight", "diffusivity") else []
+        for bad in wrong:
+            with pytest.raises((TypeError, ValueError), match=f"'{name}'"):
+                call(case, module, good | {name: bad})
+    if case.takes_batch:
+        for bad in (torch.zeros(11, dtype=torch.long), -torch.ones(12).long(), torch.zeros(12)):
+            with pytest.raises((TypeError, ValueError), match="'batch'"):
+                call(case, module, good, batch=bad)
+
+
+class LargestTensor(TorchDispatchMode):
+    size = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        out = function(*args, **(kwargs or {}))
+        if isinstance(out, torch.Tensor):
+            self.size = max(self.size, out.numel())
+        return out
+
+
+@cases(
+    lambda case: case.name not in ("GraphGradient", "GraphDivergence") and case.output != "graph"
+)
+def test_nothing_has_edges_times_channels(case, monkeypatch):
+    monkeypatch.setattr(portable, "CHUNK", 1000)
+    inputs = sample(60, graphs.random_graph(60, 900)[0], channels=40)
+    variables = list(leaves(case, inputs).values())
+    with LargestTensor() as largest:
+        out = call(case, case.make(fuse=True), inputs)
+        if variables:
+            torch.autograd.grad(out.sum(), variables)
+    assert 0 < largest.size <= 4 * (60 * 40 + len(inputs["flux"])) < inputs["flux"].numel() / 3
+
+
+@cases(lambda case: case.static)
+def test_compiles_to_one_graph(case):
+    inputs, module = sample(), case.make(fuse=True)
+    variables = list(leaves(case, inputs).values())
+    torch.compiler.reset()
+    compiled = torch.compile(module, fullgraph=True, backend="aot_eager")
+    out, expected = call(case, compiled, inputs), call(case, module, inputs)
+    assert_close(out, expected)
+    if variables:
+        assert_close(*(torch.autograd.grad(t.square().sum(), variables) for t in (out, expected)))
+    with pytest.raises(ValueError, match="out of range"):
+        call(case, compiled, inputs | {"edge_index": inputs["edge_index"] + 1})
+
+
+@cases()
+def test_is_an_ordinary_module(case):
+    inputs, module = sample(), case.make(fuse=True)
+    expected = call(case, module, inputs)
+    file = io.BytesIO()
+    torch.save(module, file)
+    file.seek(0)
+    fresh = case.make(fuse=True)
+    fresh.load_state_dict(module.state_dict())
+    module.reset_parameters()
+    for twin in (module, fresh, copy.deepcopy(module), torch.load(file, weights_only=False)):
+        assert_close(call(case, twin, inputs), expected)
+
+
+@cases()
+def test_works_in_sequential(case):
+    inputs, module = sample() | {"mask": None}, case.make(fuse=True)
+    names = case.inputs.replace("y edge_index", "y edge_index mask").split()
+    model = Sequential(", ".join(names), [(module, f"{', '.join(names)} -> out")])
+    values = [inputs[name] for name in names]
+    assert_close(model(*values), module(*values))
+
+
+class AllCases(torch.utils.data.Dataset):
+    def __init__(self, inputs):
+        self.inputs = inputs
+
+    def __len__(self):
+        return len(CASES)
+
+    def __getitem__(self, index):
+        return call(CASES[index], CASES[index].make(fuse=True), self.inputs).detach()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_works_in_forked_workers(monkeypatch):
+    from pyg_ctxdiff.kernels.cpu import launch
+
+    monkeypatch.setattr(launch, "_WORK_PER_THREAD", 1)  # So that the parent has threads.
+    with torch.device("cpu"):
+        dataset = AllCases(sample())
+        expected = [dataset[index] for index in range(len(dataset))]
+        loader = torch.utils.data.DataLoader(dataset, None, num_workers=2, timeout=120)
+        assert_close(list(loader), expected)
+
+
+@cases(lambda case: case.moves_features)
+def test_honours_explainer_masks(case):
+    inputs, module = sample(), case.make(fuse=True)
+    edges, plain = inputs["edge_index"], call(case, module, inputs)
+    still = call(case, module, inputs | {"edge_weight": 0 * inputs["edge_weight"]})
+    set_masks(module, torch.ones_like(edges[0]).double(), edges, apply_sigmoid=False)
+    assert_close(call(case, module, inputs), plain)
+    set_masks(module, (edges[1] != 5).double(), edges, apply_sigmoid=False)
+    masked = call(case, module, inputs)
+    assert_close(masked[5], still[5])
+    assert not torch.allclose(masked[6], still[6])
+    clear_masks(module)
+    assert_close(call(case, module, inputs), plain)
+
+
+@cases(lambda case: case.moves_features or "poisson" in case.name)
+def test_message_hooks_see_the_messages(case):
+    inputs, module, seen = sample(), case.make(fuse=True), []
+    module.register_message_forward_hook(lambda module, args, out: seen.append(out.shape))
+    call(case, module, inputs)
+    assert seen[0] == inputs["flux"].shape
+
+
+def test_every_public_module_has_a_case():
+    import pyg_ctxdiff
+
+    covered = {type(case.make(fuse=True)).__name__ for case in CASES}
+    assert covered == {*pyg_ctxdiff.nn.__all__, *pyg_ctxdiff.models.__all__}
