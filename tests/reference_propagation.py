@@ -28,12 +28,13 @@ def poisson(labels, edge_index, weight, diffusivity=reference.smooth):
         return reference.dense(edge_index, values, len(labels))
 
     w, labelled, counts = matrix(weight), labels.any(1), labels.sum(0)
-    b = labels / counts - (labels / counts).mean(1, keepdim=True)
     tau = 0.045 / (1 + (hops(w, labelled) ** 4).mean()).sqrt()
     q = matrix(diffusivity(0 * labels, edge_index, 1.25))
     gain = (w.sum(1) / (w * (q + 0.01)).sum(1)) ** 0.75
     w = gain[:, None] * w * gain
     context = w * (q + 0.01)
+    b = labels * context.sum(1, keepdim=True).sqrt()
+    b = b / b.sum(0) - (b / b.sum(0)).mean(1, keepdim=True)
     for update in range(4):
         wq = w * (q + 0.01)
         f = torch.linalg.solve((1 + tau) * wq.sum(1).diag() - wq, b)

@@ -23,7 +23,7 @@ from pyg_ctxdiff.nn import ContextDiffusion
 from pyg_ctxdiff.nn.base import FusedMessagePassing
 from pyg_ctxdiff.nn.diffusion.resolver import evaluate, is_bounded, resolve_diffusivity
 
-_DEFAULTS = {"poisson": (poisson.SIGMA, 3), "paper": (0.5, 100)}  # sigma, num_steps
+_DEFAULTS = {"poisson": (poisson.SIGMA, 3), "paper": (0.5, 50)}  # sigma, num_steps
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class ContextLabelPropagation(FusedMessagePassing):
             to a symmetric, non-negative value per edge, or `None` for isotropic diffusion.
         method: `"poisson"`, or `"paper"` for the iteration of Kim et al.: one-hot labels diffuse
             for `num_steps` steps. That needs `sigma` and `num_steps` tuned to the data.
-        num_steps: How often q is recomputed: by default 3 times, or 100 for `"paper"`.
+        num_steps: How often q is recomputed: by default 3 times, or 50 for `"paper"`.
         sigma: The `sigma` of a diffusivity given by name: by default 1.25 typical differences
             across an edge, or a difference in scores of 0.5 for `"paper"`.
         step_size: The length of a step of `"paper"`.

@@ -17,6 +17,7 @@ from pyg_ctxdiff.models.label_propagation.solver import conjugate_gradients
 SIGMA = 1.25  # In units of the typical difference across an edge.
 _FLOOR = 0.01  # Added to the diffusivity, so that no edge closes completely.
 _HUB_POWER = 0.75  # How far each node's degree is restored after the context has thinned its edges.
+_TRUST = 0.5  # A label counts by this power of its degree, so outliers count little.
 _LEAK = 0.045  # The screening, times the squared distance from the labels.
 _SOFTNESS = 0.7  # Potentials below about this squared size are not blown up to unit length.
 _VOTE_SHARPNESS = 50.0
@@ -52,11 +53,11 @@ class PoissonFlow:
     max_iter: int
 
     def run(self, num_updates: int, on_solve: Callable[[], object]) -> Outcome:
-        sources = self._sources()
-        f = torch.zeros_like(sources)
+        f = torch.zeros_like(self.problem.labels)
         q = self.diffusivity(f)
         weight = self._restore_degrees(q + _FLOOR)
         context = weight * (q + _FLOOR)
+        sources = self._sources(context)
 
         total, converged = 0, True
         for update in range(num_updates + 1):
@@ -70,11 +71,12 @@ class PoissonFlow:
             on_solve()
         return Outcome(self._vote(g, context), q, total, converged)
 
-    def _sources(self) -> Tensor:
+    def _sources(self, weight: Tensor) -> Tensor:
         """Each class emits a total of 1 at its labels, and absorbs what the others emit there."""
         components, allowed = self.problem.components, self.sizes.allowed
-        count = components.sum(self.problem.labels)
-        emitted = self.problem.labels / components.spread(torch.where(count > 0, count, 1))
+        trust = self.problem.labels * self._degree(weight)[:, None] ** _TRUST
+        count = components.sum(trust)
+        emitted = trust / components.spread(torch.where(count > 0, count, 1))
         return emitted - emitted.sum(1, keepdim=True) * allowed / allowed.sum(1, keepdim=True)
 
     def _restore_degrees(self, q: Tensor) -> Tensor:
