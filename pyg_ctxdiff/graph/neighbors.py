@@ -41,9 +41,11 @@ def knn_graph(
     own = torch.arange(len(x), device=x.device)[:, None]
     index = nearest(x, x, k if loop else k + 1, batch, batch)
     # A point with duplicates need not come first in its own list, or be in it at all.
-    is_self = index == own
-    is_self[:, -1:] |= ~is_self.any(1, keepdim=True)
-    index = index.masked_fill_(is_self, -1)
+    moved = (index[:, :1] != own).nonzero()[:, 0]
+    rows, index = index[moved], index[:, 1:]
+    index[moved] = rows.gather(1, (rows == moved[:, None]).byte().argsort(dim=1, stable=True))[
+        :, :-1
+    ]
     return _to_edges(torch.cat([own, index], dim=1) if loop else index)
 
 
@@ -82,5 +84,6 @@ def knn(
 
 
 def _to_edges(index: Tensor) -> Tensor:
-    target, rank = (index >= 0).nonzero(as_tuple=True)
-    return torch.stack([index[target, rank], target])
+    target, found = torch.arange(len(index), device=index.device)[:, None], index >= 0
+    edges = torch.stack([index, target.expand_as(index)])
+    return edges.flatten(1) if found.all() else edges[:, found]

@@ -88,6 +88,12 @@ def test_masses_of_duplicates(features):
     assert knn_graph(x, 2)[0, -4:].tolist() == [0, 2, 1, 3]
 
 
+@pytest.mark.parametrize("kind", ["random", "sorted", "lattice"])
+def test_deep_trees(kind):
+    x = torch.randint(9, (1500, 3)).float() if kind == "lattice" else torch.randn(1500, 3)
+    assert_exact(x.sort(0).values if kind == "sorted" else x, 20, torch.randint(2, (1500,)))
+
+
 def test_graphs_smaller_than_k(features):
     batch = torch.repeat_interleave(torch.tensor([1, 3, 20]))
     assert (

@@ -57,7 +57,10 @@ def test_the_cpu_runs_numba():
     assert dispatch.backend(torch.empty(0, device="cpu")).__name__ == "pyg_ctxdiff.kernels.cpu"
 
 
-def test_threads_change_nothing():
+@pytest.mark.parametrize("openmp", [True, False])
+def test_threads_change_nothing(openmp, monkeypatch):
+    if not openmp:
+        monkeypatch.setattr("pyg_ctxdiff.kernels.cpu.threads._fork_team", None)
     x, csr = torch.randn(5000, 40), prepare(torch.randint(5000, (2, 200_000)), 5000)._csr
     w, threads = torch.rand(200_000), torch.get_num_threads()
     try:

@@ -1,13 +1,9 @@
-"""Exact nearest-neighbour search: a k-d tree in few dimensions, matrix products otherwise.
-
-A search proposes candidates, with a bound on the distance of every point that it left out. A query
-whose k-th candidate beats the bound is settled, and the others are asked again for more.
-"""
+"""Exact nearest-neighbour search: a k-d tree in few dimensions, matrix products otherwise."""
 
 import torch
 from torch import Tensor
 
-from pyg_ctxdiff.graph.search import products, tree
+from pyg_ctxdiff.graph.search import products
 from pyg_ctxdiff.kernels.dispatch import on_cpu
 
 _TREE_FEATURES = 8  # With more, a tree visits most of its leaves.
@@ -25,6 +21,9 @@ def nearest(x: Tensor, y: Tensor, k: int, batch_x: Tensor, batch_y: Tensor) -> T
         graphs = torch.cat([batch_x, batch_y]).unique(return_inverse=True)[1]
         batch_x, batch_y = graphs[: len(x)], graphs[len(x) :]
     k = min(k, int(batch_x.bincount().max()))
-    use_tree = on_cpu(x) and x.size(1) <= _TREE_FEATURES
+    if on_cpu(x) and x.size(1) <= _TREE_FEATURES:
+        from pyg_ctxdiff.kernels.cpu import tree_search
+
+        return tree_search.nearest(x, y, k, batch_x, batch_y)
     with torch.autocast(x.device.type, enabled=False):
-        return (tree if use_tree else products).nearest(x, y, k, batch_x, batch_y)
+        return products.nearest(x, y, k, batch_x, batch_y)

@@ -75,5 +75,5 @@ def _search(x: Tensor, y: Tensor, k: int, batch_x: Tensor, batch_y: Tensor) -> T
 
         return propose
 
-    settle(out, pending, x, batch_x, proposer, spare=2)
+    settle(out, pending, x, batch_x, proposer)
     return out

@@ -1,4 +1,8 @@
-"""Asking for more candidates until every query's neighbours are certain."""
+"""Asking for more candidates until every query's neighbours are certain.
+
+A search proposes candidates, with a bound on the distance of every point that it left out. A query
+whose k-th candidate beats the bound is settled, and the others are asked again for more.
+"""
 
 from collections.abc import Callable
 
@@ -10,6 +14,7 @@ from torch import Tensor
 Propose = Callable[[Tensor, int], tuple[Tensor, Tensor, Tensor]]
 
 _CANDIDATES_AT_ONCE = 1 << 21
+_SPARE = 2
 
 
 def settle(
@@ -18,15 +23,14 @@ def settle(
     x: Tensor,
     batch_x: Tensor,
     proposer: Callable[[Tensor | slice], Propose],
-    spare: int,
 ) -> None:
     """Fill the rows `pending` of `out`. `proposer(rows)` sets up a search of `x[rows]`."""
     if len(pending) == 0:
         return
     k, points = out.size(1), torch.arange(len(x), device=x.device)
-    propose, count, thinned = proposer(slice(None)), k + spare, False
+    propose, count, thinned = proposer(slice(None)), k + _SPARE, False
     while len(pending):
-        if count > 4 * (k + spare) and not thinned:
+        if count > 4 * (k + _SPARE) and not thinned:
             # Copies of one point tie for ever, and all but the first k of them lose.
             points, thinned = _first_copies(x, batch_x, k), True
             propose = proposer(points)

@@ -15,6 +15,8 @@ _jit = functools.partial(numba.njit, nogil=True, cache=True, error_model="numpy"
 kernel = _jit(fastmath={"contract"})
 # Reordered sums vectorise. That pays along a row, but across neighbours it makes slow gathers.
 reordering_kernel = _jit(fastmath={"contract", "reassoc"})
+# Allocates nothing, and so need not count references to its arrays, which threads would fight over.
+borrowing_kernel = _jit(fastmath={"contract"}, _nrt=False)
 inlined = numba.njit(inline="always")
 
 # Waking a thread costs about as much as this many multiply-adds.
