@@ -129,6 +129,15 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
         best = self.predict_proba(X).argmax(1)
         return self.classes_[best]
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy of `predict` on the labelled rows of `y`."""
+        check_consistent_length(X, y, sample_weight)
+        predicted, (y, known) = self.predict(X), _read_targets(y)
+        if -1 in self.classes_.tolist():
+            known |= y == -1
+        weight = None if sample_weight is None else np.asarray(sample_weight)[known]
+        return float(np.average(predicted[known] == y[known], weights=weight))
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
@@ -141,24 +150,31 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.as_tensor(np.require(array, requirements=["C", "W"]), device=self.device)
 
-    def _prior(self, classes: np.ndarray) -> np.ndarray | None:
+    def _prior(self, classes: np.ndarray) -> Any:
         prior = self.class_prior
         if isinstance(prior, Mapping) or hasattr(prior, "to_dict"):  # Or a pandas Series.
             if missing := [label for label in classes.tolist() if label not in prior]:
                 raise ValueError(f"'class_prior' has no size for the classes {missing}")
             prior = [prior[label] for label in classes.tolist()]
-        return None if prior is None else np.array(prior, dtype=float)
+        return prior
+
+
+def _read_targets(y: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return `y` as a vector, and which of its rows are labelled."""
+    if y is None:
+        raise ValueError("This classifier requires y to be passed, but the target y is None")
+    if np.ma.is_masked(y):
+        y = y.tolist()  # Masked entries become None.
+    if isinstance(y, list | tuple) and any(isinstance(label, str) for label in y):
+        y = np.array(y, dtype=object)  # NumPy would turn -1 and NaN among strings into strings.
+    y = column_or_1d(np.asarray(y), warn=True)
+    known = np.array([not _is_unlabelled(label) for label in y.tolist()], dtype=bool)
+    return y, known & (y != "nan") if y.dtype.kind == "U" else known
 
 
 def _encode(y: Any) -> tuple[np.ndarray, np.ndarray]:
     """Return the classes, and each row's place among them, or -1 for an unlabelled row."""
-    if y is None:
-        raise ValueError("This classifier requires y to be passed, but the target y is None")
-    if isinstance(y, list | tuple) and any(isinstance(label, str) for label in y):
-        y = np.array(y, dtype=object)  # NumPy would turn -1 and NaN among strings into strings.
-    y = np.asarray(y)
-    y = column_or_1d(y, warn=True)
-    known = np.array([not _is_unlabelled(label) for label in y.tolist()], dtype=bool)
+    y, known = _read_targets(y)
     if set(y[known].tolist()) == {1} and not known.all() and set(y[~known].tolist()) == {-1}:
         warnings.warn(
             "'y' holds only -1 and 1, which are read as two classes; to mark unlabelled rows "
@@ -169,6 +185,8 @@ def _encode(y: Any) -> tuple[np.ndarray, np.ndarray]:
     if not known.any():
         raise ValueError("'y' marks no row as labelled")
     given = y[known]
+    if given.dtype == object and len({isinstance(label, str) for label in given}) > 1:
+        raise ValueError("'y' mixes strings with other labels")
     if given.dtype == object and not isinstance(given[0], str):
         given = np.array(given.tolist())  # Numbers, which were objects only beside None.
     if given.dtype.kind == "f" and np.isinf(given).any():

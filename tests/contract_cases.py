@@ -8,7 +8,7 @@ import torch
 
 from pyg_ctxdiff import models, nn
 from tests import reference as ref
-from tests import reference_propagation
+from tests import reference_metric, reference_propagation
 
 # What each input is indexed by.
 NODE_INPUTS, EDGE_INPUTS = ("f", "x", "y", "pos"), ("edge_weight", "diffusivity", "flux")
@@ -27,6 +27,7 @@ class Case:
     static: bool = True  # False for graph builders and models that run to convergence.
     differentiable: bool = True
     moves_features: bool = False
+    constants: str = ""  # Inputs that get no gradient.
 
 
 def _diffusion(name, q, **options):
@@ -97,6 +98,15 @@ CASES = [
     _diffusivity(nn.PlainDiffusivity, ref.plain),
     _diffusivity(nn.SmoothDiffusivity, ref.smooth),
     _diffusivity(nn.LocalMatchDiffusivity, ref.local_match),
+    Case(
+        "ConsistentDiffusivity",
+        partial(nn.ConsistentDiffusivity, 1, tol=1e-13, max_iter=500),
+        "pos edge_index edge_weight diffusivity",
+        reference_metric.consistent_on_curves,
+        "edge",
+        static=False,
+        constants="pos",
+    ),
     _diffusion(None, lambda f, edge_index, sigma: 1),
     _diffusion("plain", ref.plain),
     _diffusion("smooth", ref.smooth),

@@ -15,6 +15,7 @@ from torch_geometric.utils import to_undirected
 
 from pyg_ctxdiff.graph import prepare
 from pyg_ctxdiff.kernels import portable
+from pyg_ctxdiff.nn.diffusion.metric import tangent
 from tests import graphs, reference
 from tests.contract_cases import CASES, EDGE_INPUTS, NODE_INPUTS
 
@@ -58,7 +59,7 @@ def cast(inputs, dtype):
 
 
 def leaves(case, inputs):
-    names = [name for name in case.inputs.split() if name != "edge_index"]
+    names = [name for name in case.inputs.split() if name not in ("edge_index", case.constants)]
     return {name: inputs[name].requires_grad_() for name in names} if case.differentiable else {}
 
 
@@ -186,7 +187,7 @@ def test_bad_input_is_named(case):
             wrong = [value + 1, value - 1, value.double(), value.T, value.tolist()]
         else:
             wrong = [value * torch.nan, value.tolist()]
-            wrong += [value[1:]] if name in (*EDGE_INPUTS, "pos") else []
+            wrong += [value[1:]] if name in EDGE_INPUTS else []
             wrong += [-value] if name in ("edge_weight", "diffusivity") else []
         for bad in wrong:
             with pytest.raises((TypeError, ValueError), match=f"'{name}'"):
@@ -212,6 +213,7 @@ class LargestTensor(TorchDispatchMode):
 )
 def test_nothing_has_edges_times_channels(case, monkeypatch):
     monkeypatch.setattr(portable, "CHUNK", 1000)
+    monkeypatch.setattr(tangent, "_BLOCK", 1000)
     inputs = sample(60, graphs.random_graph(60, 900)[0], channels=40)
     variables = list(leaves(case, inputs).values())
     with LargestTensor() as largest:

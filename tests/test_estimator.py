@@ -96,3 +96,24 @@ def test_a_missing_extra_names_its_install_command(monkeypatch):
     monkeypatch.delitem(sys.modules, "pyg_ctxdiff.estimator")
     with pytest.raises(ImportError, match="pip install scikit-learn"):
         importlib.import_module("pyg_ctxdiff.estimator")
+
+
+@pytest.mark.parametrize(
+    "y",
+    [
+        np.array(["a", np.nan, np.nan, np.nan, np.nan, "b"]),
+        np.ma.masked_array(list("abbaab"), [0, 1, 1, 1, 1, 0]),
+    ],
+)
+def test_numpys_ways_to_leave_out_a_string(y):
+    X = [[0.0], [0.1], [0.2], [5.0], [5.1], [5.2]]
+    model = ContextDiffusionClassifier(2).fit(X, y)
+    assert model.transduction_.tolist() == list("aaabbb")
+    assert model.score(X, y) == 1
+    assert model.score(X, ["b", "a", None, None, None, None]) == 0.5
+
+
+@pytest.mark.parametrize("y", [[1, "a", None], ["a", 1, None]])
+def test_strings_among_numbers_are_refused(y):
+    with pytest.raises(ValueError, match="mixes strings"):
+        ContextDiffusionClassifier().fit(np.eye(3), y)

@@ -6,8 +6,11 @@ import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import networkx as nx
 import pytest
 import torch
+from torch_geometric.data import Data, InMemoryDataset
+from torch_geometric.utils import stochastic_blockmodel_graph
 
 ROOT = Path(__file__).parents[1]
 
@@ -47,3 +50,29 @@ def test_the_docs_run_and_their_links_resolve(page, run):
         assert (page.parent / target).exists()
     with torch.device("cpu"):
         exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
+
+
+def test_inspect_karate(run):
+    assert percentages(run("inspect_karate.py"))[0] >= 94
+    assert nx.read_graphml("karate.graphml").nodes["33"]["pred_name"] == "Officer"
+
+
+def test_denoise_surface(run):
+    rows = re.findall(r"(\w+) +(0\.\d+) +(0\.\d+)", run("denoise_surface.py", "--points", 6000))
+    at_creases = {name: float(error) for name, _, error in rows}
+    assert max(at_creases["Anisotropic"], at_creases["Consistent"]) < at_creases["Isotropic"]
+
+
+def test_classify_citations(run, monkeypatch):
+    """Three topics, each with its own words and its own citations, stand in for Cora."""
+    with torch.device("cpu"):
+        y, split = torch.arange(150) // 50, torch.arange(150) % 5
+        x = (torch.rand(150, 30) < 0.15 + 0.15 * (torch.arange(30) % 3 == y[:, None])).float()
+        edges = stochastic_blockmodel_graph([50] * 3, 0.005 + 0.1 * torch.eye(3))
+    data = Data(x, edges, y=y, train_mask=split == 0, val_mask=split == 1, test_mask=split > 1)
+    dataset = InMemoryDataset()
+    dataset.data, dataset.slices = dataset.collate([data])
+    monkeypatch.setattr("torch_geometric.datasets.Planetoid", lambda root, name: dataset)
+    output = run("classify_citations.py", "root", "--node", 2, "--epochs", 60)
+    assert percentages(output)[0] > 80
+    assert "→ 2 " in output

@@ -9,7 +9,13 @@ from torch_geometric import EdgeIndex
 from torch_geometric.typing import SparseTensor
 from torch_geometric.utils.num_nodes import maybe_num_nodes
 
-from pyg_ctxdiff._checks import check_count, check_edge_values, check_integers, require_range
+from pyg_ctxdiff._checks import (
+    check_count,
+    check_edge_values,
+    check_integers,
+    check_tensor,
+    require_range,
+)
 from pyg_ctxdiff.kernels import CSR, common_neighbor_sum, sort_edges
 
 _MAX_SIZE = 2**31 - 2  # The kernels index with 32 bits.
@@ -109,6 +115,8 @@ def infer_num_nodes(edge_index: Adjacency) -> int:
     """The number of nodes that an adjacency states, or else its largest index plus one."""
     if isinstance(edge_index, Graph):
         return edge_index.num_nodes
+    if not isinstance(edge_index, Tensor | SparseTensor):
+        check_tensor("edge_index", edge_index)
     return maybe_num_nodes(edge_index)
 
 

@@ -19,7 +19,7 @@ def knn_graph(
     points.
 
     Args:
-        x: Points `[N, F]`. Integers and half precision are read as float32.
+        x: Points `[N, F]`.
         k: The number of neighbours.
         batch: Each point's graph `[N]`, in any order.
         loop: Count each point as its own first neighbour.

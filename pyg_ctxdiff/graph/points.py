@@ -11,13 +11,14 @@ _LARGEST = 1e150  # Squares of larger numbers overflow float64.
 
 
 def check_points(name: str, x: Any, device: torch.device | None = None) -> Tensor:
-    """Return finite points as a matrix `[N, F]`, in float64 if given so and else in float32."""
+    """Return finite points as a matrix `[N, F]`, in float32 if that holds them, else float64."""
     check_tensor(name, x, device)
     if x.dim() == 1:
         x = x[:, None]
     if x.dim() != 2 or x.size(1) == 0:
         raise ValueError(f"'{name}' must have shape [N, F] with F > 0 (got {list(x.shape)})")
-    x = check_finite(name, x if x.dtype == torch.float64 else x.float())
+    wide = x.dtype == torch.float64 or (not x.is_floating_point() and magnitude(x.float()) >= 2**24)
+    x = check_finite(name, x.double() if wide else x.float())
     if x.dtype == torch.float64 and magnitude(x) > _LARGEST:
         raise ValueError(f"'{name}' has values beyond {_LARGEST:g}, whose squares overflow")
     return x.contiguous()

@@ -46,8 +46,11 @@ def edge_sum(w: Tensor, ptr: Tensor, col: Tensor, edge: Tensor, t: bool) -> Tens
 
 def inverse_degree(w: Tensor, csr: CSR) -> Tensor:
     """The per-node normalisation: out_i = 1 / Σ_j w_e, and 0 where nothing flows in."""
-    degree = edge_sum(w, *csr)
-    return torch.where(degree >= torch.finfo(w.dtype).tiny, degree, torch.inf).reciprocal()
+    degree, limits = edge_sum(w, *csr), torch.finfo(w.dtype)
+    flows = degree >= limits.tiny / limits.eps  # Below this, gradients would overflow.
+    degree = degree.where(flows, 1)
+    scale = degree.detach().reciprocal()  # It keeps 1 / degree² out of the backward pass.
+    return scale * flows / (degree * scale)
 
 
 neighbor_sum.register_fake(like_first)

@@ -1,6 +1,7 @@
 """`MessagePassing` layers."""
 
 from pyg_ctxdiff.nn.diffusion.affinity import KNNAffinity
+from pyg_ctxdiff.nn.diffusion.consistent import ConsistentDiffusivity
 from pyg_ctxdiff.nn.diffusion.context_diffusion import ContextDiffusion
 from pyg_ctxdiff.nn.diffusion.divergence import GraphDivergence
 from pyg_ctxdiff.nn.diffusion.gradient import GraphGradient
@@ -11,6 +12,7 @@ from pyg_ctxdiff.nn.diffusion.smooth import SmoothDiffusivity
 
 __all__ = [
     "AnisotropicLaplacian",
+    "ConsistentDiffusivity",
     "ContextDiffusion",
     "GraphDivergence",
     "GraphGradient",

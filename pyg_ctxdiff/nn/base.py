@@ -42,8 +42,11 @@ def as_matrix(name: str, values: Any) -> Tensor:
         raise TypeError(f"'{name}' must hold floating-point numbers (got {values.dtype})")
     if values.dim() == 0:
         raise ValueError(f"'{name}' must have at least one dimension (got a scalar)")
-    matrix = values.reshape(values.size(0), math.prod(values.shape[1:]))
-    return matrix if matrix.dtype == torch.float64 else matrix.float()
+    return widen(values.reshape(values.size(0), math.prod(values.shape[1:])))
+
+
+def widen(values: Tensor) -> Tensor:
+    return values if values.dtype == torch.float64 else values.float()
 
 
 def safe_sqrt(values: Tensor) -> Tensor:

@@ -181,3 +181,8 @@ def test_errors():
         knn(x, x, 1, torch.zeros(4, dtype=torch.long))
     with pytest.raises(ValueError, match="overflow"):
         knn_graph(x.double() * 1e200, 1)
+
+
+def test_integers_beyond_float32():
+    times = 1_700_000_000 + torch.tensor([0, 50, 1, 51])
+    assert knn_graph(times, 1)[0].tolist() == [2, 3, 0, 1]

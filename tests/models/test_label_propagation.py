@@ -218,3 +218,48 @@ def test_errors(change, message):
 def test_weights_given_twice():
     with pytest.raises(ValueError, match="only one of them"):
         model(ends(3), torch.ones(3, 3).to_sparse(), edge_weight=torch.ones(9))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"y": torch.tensor([[0.0], [1], [1], [2]])}, "'y' must hold integers"),
+        ({"y": torch.tensor([0, -1, -1, 10**12])}, "number the classes from 0"),
+        ({"mask": torch.tensor([1, 0, 0, 1])}, r"pass mask.bool\(\)"),
+        ({"class_prior": {0: 1}}, "'class_prior' must hold a number"),
+        ({"y": Data(x=torch.eye(4), y=torch.tensor([1]))}, "'y' must have a row per node"),
+    ],
+)
+def test_labels_that_would_be_misread(change, message, device):
+    change = {k: v if k == "class_prior" else v.to(device) for k, v in change.items()}
+    arguments = {"y": torch.tensor([0, -1, -1, 1]), "edge_index": graphs.path(4)} | change
+    with pytest.raises((TypeError, ValueError), match=message):
+        ContextLabelPropagation()(**arguments)
+
+
+def test_priors_have_no_units():
+    model, y = ContextLabelPropagation(), torch.tensor([0, -1, -1, -1, -1, 1])
+    assert_close(*(model(y, graphs.path(6), class_prior=[s, 2 * s]) for s in (1, 1e40)))
+
+
+def test_many_labels_of_one_class_do_not_swamp_the_others():
+    x, y = graphs.blobs([150] * 5, spread=4.0)
+    (edges, weight), model = nn.KNNAffinity()(x), ContextLabelPropagation()
+    given = torch.cat([graphs.first_of_each_class(y, 3), torch.arange(3, 100)])
+    assert (model.predict(y, edges, given, weight) == 0).sum() < 175
+
+
+def test_annotate_puts_each_diffusivity_on_the_callers_edge():
+    x, y = graphs.blobs([40, 40], spread=2.5)
+    edges = torch.cat([nn.KNNAffinity()(x)[0], graphs.path(3) + 80], dim=1)
+    y = torch.cat([y, y.new_ones(3)])
+    nodes, order = torch.randperm(83), torch.randperm(edges.size(1))
+    data = Data(edge_index=nodes.argsort()[edges[:, order]], y=y[nodes], num_nodes=83)
+    given, model = nodes.argsort()[[0, 1, 40, 41, 80]], ContextLabelPropagation("plain")
+    out = model.annotate(data, mask=given)
+    assert "pred" not in data
+    assert_close(out.scores, model(data, mask=given))
+    assert set(out.train_mask.nonzero()[:, 0].tolist()) == set(given.tolist())
+    crossing = torch.ne(*out.pred[out.edge_index])
+    assert out.diffusivity[crossing].mean() < 0.4 * out.diffusivity[~crossing].mean()
+    assert (out.diffusivity[edges[0, order] >= 80] == 1).all()

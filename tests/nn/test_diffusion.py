@@ -5,6 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from pyg_ctxdiff import nn
+from pyg_ctxdiff.graph import prepare
 from tests import graphs
 from tests import reference as ref
 
@@ -119,3 +120,26 @@ def test_misspelt_options_list_the_valid_ones():
     for option in ("step_size", "sigma", "update_every"):
         with pytest.raises(ValueError, match=option):
             nn.ContextDiffusion("plain", num_steps=1, **{option: 0})
+
+
+@pytest.mark.parametrize("far", [7.0, 9.0, 10.2, 30.0])
+def test_tiny_degrees_give_finite_gradients(far):
+    def gradient(dtype):
+        x = torch.tensor([[0.0], [1.0], [far]], dtype=dtype, requires_grad=True)
+        out = nn.ContextDiffusion(num_steps=1)(x, *nn.KNNAffinity(1, sigma=1.0)(x))
+        return torch.autograd.grad(out.sum(), x)[0].float()
+
+    assert gradient(torch.float32).isfinite().all()
+    if far < 10:
+        assert_close(gradient(torch.float32), gradient(torch.float64), atol=1e-3, rtol=0)
+
+
+def test_a_prepared_graph_does_not_skip_the_checks():
+    with pytest.raises(ValueError, match="'f' has a NaN"):
+        nn.PlainDiffusivity(1.0)(torch.tensor([0, torch.nan, 1]), prepare(graphs.path(3), 3))
+
+
+@pytest.mark.parametrize("sigma", [1e-20, 1e200])
+def test_a_sigma_whose_square_overflows_is_refused(sigma):
+    with pytest.raises(ValueError, match="'sigma' must lie between"):
+        nn.PlainDiffusivity(sigma)

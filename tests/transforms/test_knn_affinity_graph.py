@@ -1,7 +1,7 @@
 import pytest
 import torch
 from torch.testing import assert_close
-from torch_geometric.data import Data
+from torch_geometric.data import Batch, Data
 
 from pyg_ctxdiff.transforms import KNNAffinityGraph
 from tests import graphs, reference
@@ -22,3 +22,10 @@ def test_replaces_the_graph_of_a_copy(attr):
 def test_missing_points():
     with pytest.raises(ValueError, match="no x or pos"):
         KNNAffinityGraph()(Data(num_nodes=3))
+
+
+def test_a_batch_is_refused_and_links_to_predict_are_kept():
+    data = Data(x=torch.eye(3), edge_label_index=torch.tensor([[0], [1]]), edge_label=torch.ones(1))
+    assert KNNAffinityGraph(2)(data).edge_label.tolist() == [1]
+    with pytest.raises(TypeError, match="is a Batch"):
+        KNNAffinityGraph(2)(Batch.from_data_list([data, data]))

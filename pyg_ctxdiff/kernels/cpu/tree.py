@@ -18,13 +18,13 @@ class Forest(NamedTuple):
 
     Attributes:
         points: The float64 coordinates `[F, N]`, ordered so that each node holds a run of them.
-        index: The caller's number of each point `[N]`.
+        numbers: The caller's number of each point `[N]`.
         nodes: Each node's start, stop, lowest point number, and first child or 0: `[nodes, 4]`.
         boxes: The lower and upper corner of each node's points `[nodes, 2, F]`.
     """
 
     points: ndarray
-    index: ndarray
+    numbers: ndarray
     nodes: ndarray
     boxes: ndarray
 

@@ -19,7 +19,7 @@ def nearest(x: Tensor, y: Tensor, k: int, batch_x: Tensor, batch_y: Tensor) -> T
     """Each query's `k` nearest points of its own graph, or -1 where the graph has no more."""
     forest = build(x, batch_x, int(torch.cat([batch_x, batch_y]).max()) + 1)
     # In the tree's own order, successive queries touch the same leaves.
-    order = forest.index if x is y else np.arange(len(y))
+    order = forest.numbers if x is y else np.arange(len(y))
     out, queries = batch_x.new_empty(len(y), k), y.numpy().take(order, axis=0).astype(np.float64)
     roots = batch_y.numpy()[order]
     launch(_nearest, len(y), _QUERY_WORK * len(y), out, order, queries, roots, forest)

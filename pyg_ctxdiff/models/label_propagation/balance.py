@@ -10,6 +10,8 @@ from pyg_ctxdiff.models.label_propagation.problem import Problem
 
 # The sharpness of the softmax that stands in for the argmax when sizes are counted.
 _HINT_SHARPNESS, _PRIOR_SHARPNESS = 12.0, 20.0
+# Times the median class's count. Far more labels of one class say more about who labelled them.
+_LARGEST_HINT = 3.0
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,8 @@ def sizes_from_labels(problem: Problem) -> ClassSizes:
     """Take each component's label counts as a hint at its class sizes."""
     count = problem.components.sum(problem.labels)
     allowed = problem.components.spread((count > 0).to(count.dtype))
+    typical = count.where(count > 0, torch.nan).nanquantile(0.5, dim=1, keepdim=True)
+    count = count.minimum(_LARGEST_HINT * typical)
     return ClassSizes(problem.components, count, allowed, insist=False)
 
 

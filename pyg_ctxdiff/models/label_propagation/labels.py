@@ -7,11 +7,13 @@ from torch import Tensor
 
 from pyg_ctxdiff._checks import check_count, check_integers, check_tensor, require_range
 
+_MOST_CLASSES = 1 << 16  # Unless they are stated, or there are more nodes. Each takes a column.
+
 
 def read_labels(y: Any, mask: Any, num_classes: int | None) -> Tensor:
     """Return `[N, C]` non-negative rows, not all zero on labelled nodes, and zeros elsewhere."""
     check_tensor("y", y)
-    if y.dim() == 2 and y.size(1) == 1 and not y.is_floating_point():
+    if y.dim() == 2 and y.size(1) == 1 and num_classes != 1:
         y = y[:, 0]
     if y.dim() not in (1, 2):
         raise ValueError(f"'y' must have shape [N] or [N, C] (got {list(y.shape)})")
@@ -37,21 +39,27 @@ def read_labels(y: Any, mask: Any, num_classes: int | None) -> Tensor:
     needed = int(y[nodes].max()) + 1 if len(nodes) else 0
     if num_classes is not None and needed > num_classes:
         raise ValueError(f"'y' holds the class {needed - 1}, but 'num_classes' is {num_classes}")
+    if num_classes is None and needed > max(len(y), _MOST_CLASSES):
+        raise ValueError(f"'y' holds the class {needed - 1}; number the classes from 0")
     labels = y.new_zeros(len(y), num_classes or needed, dtype=torch.bool)
     labels[nodes, y[nodes]] = True
     return labels
 
 
 def read_prior(prior: Any, labels: Tensor, batch: Tensor) -> Tensor:
-    """Return class sizes `[graphs, C]`, in any units."""
+    """Return class proportions `[graphs, C]`."""
     num_graphs, num_classes = int(batch.max()) + 1, labels.size(1)
-    prior = torch.as_tensor(prior, dtype=labels.dtype, device=labels.device)
+    try:
+        prior = torch.as_tensor(prior, dtype=torch.float64, device=labels.device)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"'class_prior' must hold a number per class (got {prior!r})") from error
     if prior.shape not in ((num_classes,), (num_graphs, num_classes)):
         raise ValueError(
             f"'class_prior' must have shape [{num_classes}] or [{num_graphs}, {num_classes}] "
             f"(got {list(prior.shape)})"
         )
     prior = require_range(prior, 0, "'class_prior' has a negative, NaN or infinite value at {}")
+    prior = torch.nn.functional.normalize(prior, p=1, dim=-1, eps=1e-300).to(labels.dtype)
     prior = prior.expand(num_graphs, num_classes)
     if ((labels > 0) & (prior == 0)[batch]).any():
         raise ValueError("'class_prior' is 0 for a class that has a label")
@@ -69,4 +77,6 @@ def _read_mask(mask: Any, y: Tensor) -> Tensor:
         raise ValueError(f"'mask' must be a vector (got shape {list(mask.shape)})")
     if ((nodes < 0) | (nodes >= len(y))).any():
         raise ValueError(f"'mask' holds an index that is out of range for {len(y)} nodes")
+    if len(nodes) == len(y) > 2 and nodes.max() <= 1:
+        raise ValueError("'mask' holds a 0 or 1 for each node, as integers; pass mask.bool()")
     return nodes

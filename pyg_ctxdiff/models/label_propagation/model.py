@@ -1,7 +1,8 @@
 from __future__ import annotations
 
+import copy
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -19,9 +20,14 @@ from pyg_ctxdiff.models.label_propagation import balance, poisson
 from pyg_ctxdiff.models.label_propagation.labels import read_labels, read_prior
 from pyg_ctxdiff.models.label_propagation.poisson import Outcome, PoissonFlow
 from pyg_ctxdiff.models.label_propagation.problem import Problem, split
-from pyg_ctxdiff.nn import ContextDiffusion
+from pyg_ctxdiff.nn import ConsistentDiffusivity, ContextDiffusion
 from pyg_ctxdiff.nn.base import FusedMessagePassing
-from pyg_ctxdiff.nn.diffusion.resolver import evaluate, is_bounded, resolve_diffusivity
+from pyg_ctxdiff.nn.diffusion.resolver import (
+    bind,
+    check_consistent,
+    is_bounded,
+    resolve_diffusivity,
+)
 
 _DEFAULTS = {"poisson": (poisson.SIGMA, 3), "paper": (0.5, 50)}  # sigma, num_steps
 
@@ -32,6 +38,7 @@ class _Run:
 
     scores: Tensor
     graph: Graph
+    labelled: Tensor
     problem: Problem | None = None
     outcome: Outcome | None = None
 
@@ -59,6 +66,7 @@ class ContextLabelPropagation(FusedMessagePassing):
         num_steps: How often q is recomputed: by default 3 times, or 50 for `"paper"`.
         sigma: The `sigma` of a diffusivity given by name: by default 1.25 typical differences
             across an edge, or a difference in scores of 0.5 for `"paper"`.
+        consistent: A `ConsistentDiffusivity` that refines q. It needs `pos` and `edge_weight`.
         step_size: The length of a step of `"paper"`.
         tol: The solver's residual, relative to the sources.
         max_iter: The most iterations of one solve.
@@ -78,6 +86,7 @@ class ContextLabelPropagation(FusedMessagePassing):
         method: str = "poisson",
         num_steps: int | None = None,
         sigma: float | None = None,
+        consistent: ConsistentDiffusivity | None = None,
         step_size: float = 0.5,
         tol: float = 1e-2,
         max_iter: int = 10_000,
@@ -89,7 +98,8 @@ class ContextLabelPropagation(FusedMessagePassing):
         default_sigma, default_steps = _DEFAULTS[method]
         sigma = default_sigma if sigma is None else sigma
         num_steps = default_steps if num_steps is None else num_steps
-        self.diffusivity = resolve_diffusivity(diffusivity, sigma, fuse)
+        self.diffusivity = resolve_diffusivity(diffusivity, sigma, fuse=fuse)
+        self.consistent = check_consistent(consistent, self.diffusivity)
         self.num_steps = check_count("num_steps", num_steps, minimum=0)
         self.step_size = check_positive("step_size", step_size)
         self.tol = check_positive("tol", tol)
@@ -113,15 +123,15 @@ class ContextLabelPropagation(FusedMessagePassing):
 
         Args:
             y: Classes `[N]`, or non-negative class weights `[N, C]`. Or a `Data` or `Batch`, whose
-                `y`, `edge_index` or `adj_t`, `train_mask`, `edge_weight`, `batch` and `pos` stand
-                in for the arguments that are not given.
+                `y`, `edge_index` or `adj_t`, `train_mask`, `edge_weight`, `batch` and `pos` (or
+                else `x`) stand in for the arguments that are not given.
             edge_index: The edges `[2, E]`, or a sparse `adj_t`.
             mask: The labelled nodes, as booleans or indices; `y` is not read elsewhere. Without
                 it, a negative class or a row of zeros marks an unlabelled node.
             edge_weight: Non-negative weights `[E]`. The scores get their dtype.
             batch: Each node's graph `[N]`.
             num_classes: The number of classes C. By default, the largest label plus one.
-            pos: The nodes' coordinates, for a diffusivity that needs them.
+            pos: The points that the graph was built on `[N, F]`, for `consistent`.
             class_prior: Known class sizes or proportions, `[C]` or `[graphs, C]`. Without them,
                 the label counts serve as a hint.
 
@@ -136,6 +146,21 @@ class ContextLabelPropagation(FusedMessagePassing):
     def predict(self, *args: Any, **kwargs: Any) -> Tensor:
         """Return each node's class `[N]`, or -1 where no label reaches. Called like `forward`."""
         return best_class(self(*args, **kwargs))
+
+    def annotate(self, data: Data, **options: Any) -> Data:
+        """Return a shallow copy of `data` with the results on it, for `pyg_ctxdiff.inspection`.
+
+        They are `scores`, `pred`, the labelled nodes as `train_mask`, and the last `diffusivity`
+        of each edge, which is 1 where no classes competed. `options` are those of `forward`.
+        """
+        if not isinstance(data, Data):
+            raise TypeError(f"'data' must be a Data (got {type(data).__name__})")
+        run, out = self._run(data, **options), copy.copy(data)
+        out.scores, out.pred, out.train_mask = run.scores, best_class(run.scores), run.labelled
+        out.diffusivity = run.scores.new_ones(run.graph.num_edges)
+        if run.problem is not None and run.outcome is not None:
+            out.diffusivity[:] = run.problem.on_edges_of(run.graph, run.outcome.diffusivity, 1)
+        return out
 
     def message(self, f_i: Tensor, f_j: Tensor, wq: Tensor) -> Tensor:
         return wq[:, None] * (f_i - f_j)
@@ -155,13 +180,15 @@ class ContextLabelPropagation(FusedMessagePassing):
     ) -> _Run:
         if isinstance(y, Data):
             data, y = y, y.y
+            if isinstance(y, Tensor) and y.shape[:1] != (data.get("x", y).size(0),):
+                raise ValueError(f"'y' must have a row per node (got shape {list(y.shape)})")
             if edge_index is None:
                 edge_index = data.edge_index if "edge_index" in data else data.get("adj_t")
                 if edge_weight is None and "edge_index" in data:
                     edge_weight = data.edge_weight
             mask = data.get("train_mask") if mask is None else mask
             batch = data.batch if batch is None else batch
-            pos = data.pos if pos is None else pos
+            pos = data.get("pos", data.x) if pos is None else pos
 
         labels = read_labels(y, mask, num_classes)
         graph = prepare_for(labels, edge_index)
@@ -170,8 +197,10 @@ class ContextLabelPropagation(FusedMessagePassing):
         weight = edge_weights(graph, edge_weight, labels)
         batch = _check_graphs(batch, graph)
         if len(labels) == 0:
-            return _Run(labels.to(dtype), graph)
+            return _Run(labels.to(dtype), graph, labels.any(1))
         prior = None if class_prior is None else read_prior(class_prior, labels, batch)
+
+        pos = None if self.consistent is None else self.consistent._check(pos, weight, graph)
 
         scores, problem = split(graph, weight, labels, batch)
         outcome = None
@@ -182,30 +211,35 @@ class ContextLabelPropagation(FusedMessagePassing):
                 sizes = balance.sizes_from_prior(problem, prior, scores, batch)
             with torch.autocast(labels.device.type, enabled=False):
                 solve = self._poisson if self.method == "poisson" else self._paper
-                outcome = solve(problem, sizes)
+                outcome = solve(problem, sizes, None if pos is None else pos[problem.nodes])
             given = problem.labels.any(1, keepdim=True)
             scores[problem.nodes] = torch.where(given, problem.labels, outcome.scores)
         self._warn(scores, outcome)
-        return _Run(scores.to(dtype), graph, problem, outcome)
+        return _Run(scores.to(dtype), graph, labels.any(1), problem, outcome)
 
-    def _poisson(self, problem: Problem, sizes: balance.ClassSizes) -> Outcome:
-        flux, diffusivity = partial(self._flux, problem.graph), partial(self._q, problem)
+    def _poisson(self, problem: Problem, sizes: balance.ClassSizes, pos: Tensor | None) -> Outcome:
+        flux, diffusivity = partial(self._flux, problem.graph), self._bind(problem, pos)
         flow = PoissonFlow(problem, sizes, flux, diffusivity, self.tol, self.max_iter)
         num_updates = 0 if self.diffusivity is None else self.num_steps
         with self._bar(num_updates + 1) as bar:
             return flow.run(num_updates, bar.update)
 
-    def _paper(self, problem: Problem, sizes: balance.ClassSizes) -> Outcome:
-        step = ContextDiffusion(
-            self.diffusivity, num_steps=1, step_size=self.step_size, fuse=self._fused
+    def _paper(self, problem: Problem, sizes: balance.ClassSizes, pos: Tensor | None) -> Outcome:
+        layer = ContextDiffusion(
+            self.diffusivity,
+            num_steps=self.num_steps,
+            step_size=self.step_size,
+            consistent=self.consistent,
+            fuse=self._fused,
         )
-        f = problem.labels
+        w = problem.weight if self.consistent is None else problem.affinity
+        step, f, wq = layer._start(problem.labels, problem.graph, w, problem.components.index, pos)
         with self._bar(self.num_steps) as bar:
-            for _ in range(self.num_steps):
-                f = step(f, problem.graph, problem.weight, batch=problem.components.index)
+            for index in range(self.num_steps):
+                f, wq = step(index, f, wq)
                 bar.update()
         scores = sizes.enforce(f) * (f > 0).any(1, keepdim=True)
-        return Outcome(scores, self._q(problem, f), self.num_steps, bool(scores.any(1).all()))
+        return Outcome(scores, wq / w, self.num_steps, bool(scores.any(1).all()))
 
     def _flux(self, graph: Graph, f: Tensor, wq: Tensor) -> Tensor:
         if self._fused:
@@ -213,13 +247,12 @@ class ContextLabelPropagation(FusedMessagePassing):
         # propagate_type: (f: Tensor, wq: Tensor)
         return self.propagate(graph.edge_index, f=f, wq=wq)
 
-    def _q(self, problem: Problem, f: Tensor) -> Tensor:
-        if self.diffusivity is None:
-            return torch.ones_like(problem.weight)
-        q = evaluate(self.diffusivity, f, problem.graph)
+    def _bind(self, problem: Problem, pos: Tensor | None) -> Callable[[Tensor], Tensor]:
+        evaluate = bind(self.diffusivity, self.consistent, problem.graph, problem.affinity, pos)
         if is_bounded(self.diffusivity):
-            return q
-        return (q + q[problem.graph._csr.reverse()]) / 2  # The solver needs symmetry.
+            return evaluate
+        reverse = problem.graph._csr.reverse()
+        return lambda f: ((q := evaluate(f)) + q[reverse]) / 2  # The solver needs symmetry.
 
     def _bar(self, total: int) -> tqdm:
         return tqdm(total=total, desc="Propagating labels", disable=not self.progress)

@@ -22,6 +22,7 @@ class Problem:
         nodes: The caller's number of each node `[n]`.
         graph: A simple undirected graph on those nodes.
         weight: Its symmetric, positive weights, with a mean of 1 on each component.
+        affinity: The same weights at the caller's scale.
         labels: Rows that sum to 1 on labelled nodes, and zeros elsewhere `[n, C]`.
         components: The connected components. Those of one graph of the batch are adjacent.
         hops: Each node's distance from the nearest label, in edges `[n]`.
@@ -30,9 +31,18 @@ class Problem:
     nodes: Tensor
     graph: Graph
     weight: Tensor
+    affinity: Tensor
     labels: Tensor
     components: Groups
     hops: Tensor
+
+    def on_edges_of(self, graph: Graph, values: Tensor, default: float) -> Tensor:
+        """Carry per-edge values over to the caller's graph. Edges left out here get `default`."""
+        (source, target), size = self.nodes[self.graph.edge_index], graph.num_nodes
+        keys, order = (target * size + source).sort()
+        wanted = graph.edge_index[1] * size + graph.edge_index[0]
+        place = torch.searchsorted(keys, wanted).clamp_(max=len(keys) - 1)
+        return values[order[place]].where(keys[place] == wanted, default)
 
 
 def split(
@@ -72,9 +82,10 @@ def split(
     edge_index, weight = tensor(np.stack([edges.col, edges.row])).long(), tensor(edges.data)
     totals = components.sum(tensor(np.stack([matrix.sum(1), np.diff(matrix.indptr)], axis=1)))
     mean = (totals[:, 0] / totals[:, 1])[components.index].index_select(0, edge_index[1])
-    weight = (weight / mean).clamp_(min=_WEAKEST).to(labels.dtype)
+    scaled = (weight / mean).clamp_(min=_WEAKEST)
+    scaled, affinity, hops = (t.to(labels.dtype) for t in (scaled, weight / 2, tensor(hops)))
     graph = prepare(edge_index, len(nodes))
-    return scores, Problem(nodes, graph, weight, labels, components, tensor(hops).to(labels.dtype))
+    return scores, Problem(nodes, graph, scaled, affinity, labels, components, hops)
 
 
 def _undirected(graph: Graph, weight: Tensor) -> Any:

@@ -54,7 +54,7 @@ class KNNAffinity(FusedMessagePassing):
     def forward(self, x: Tensor, batch: Tensor | None = None) -> tuple[Tensor, Tensor]:
         points = check_points("x", x)
         batch = check_batch("batch", batch, len(points), points.device)
-        dtype = x.dtype if x.is_floating_point() else points.dtype
+        dtype = x.dtype if x.is_floating_point() else torch.float32
         if self.cosine:
             points = to_sphere(points)
         elif not 1e-6 < magnitude(points) < 1e12:

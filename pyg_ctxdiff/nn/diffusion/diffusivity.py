@@ -2,26 +2,42 @@
 
 from __future__ import annotations
 
+import math
+
 import torch
 from torch import Tensor
 
 from pyg_ctxdiff._checks import check_finite, check_positive
 from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, prepare_for
 from pyg_ctxdiff.kernels import edge_sqdist
-from pyg_ctxdiff.nn.base import FusedMessagePassing, as_matrix
+from pyg_ctxdiff.nn.base import FusedMessagePassing, as_matrix, widen
 
 
 class Diffusivity(FusedMessagePassing):
     """A symmetric function of `f` with one value in [0, 1] per edge, built on the similarity
     q(k, l) = exp(−‖f_k − f_l‖² / σ²). Subclasses define `_from_similarity`."""
 
-    def __init__(self, sigma: float, *, fuse: bool = True) -> None:
+    def __init__(self, sigma: float, *, learn_sigma: bool = False, fuse: bool = True) -> None:
         super().__init__(fuse)
-        self.sigma = check_positive("sigma", sigma)
+        self._sigma = check_positive("sigma", sigma)
+        if not 1e-15 <= sigma <= 1e15:
+            raise ValueError(f"'sigma' must lie between 1e-15 and 1e15 (got {sigma}); rescale 'f'")
+        self.log_sigma = torch.nn.Parameter(torch.empty(())) if learn_sigma else None
+        self.reset_parameters()
 
-    def forward(self, f: Tensor, edge_index: Adjacency) -> Tensor:
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        if self.log_sigma is not None:
+            torch.nn.init.constant_(self.log_sigma, math.log(self._sigma))
+
+    @property
+    def sigma(self) -> float | Tensor:
+        """The current σ, as a tensor if it is learned."""
+        return self._sigma if self.log_sigma is None else widen(self.log_sigma).exp()
+
+    def forward(self, f: Tensor, edge_index: Adjacency, *, _trusted: bool = False) -> Tensor:
         x = as_matrix("f", f)
-        if not isinstance(edge_index, Graph):  # Step loops pass a Graph, and must not synchronise.
+        if not _trusted:  # A step loop has checked its values once, and must not synchronise.
             x = check_finite("f", x)
         graph = prepare_for(x, edge_index)
         if self._fused:

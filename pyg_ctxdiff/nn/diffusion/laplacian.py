@@ -15,9 +15,9 @@ class AnisotropicLaplacian(FusedMessagePassing):
     .. math:: (L^D f)_i = \frac{1}{d_i} \sum_j w_{ij} q_{ij} (f_i - f_j),
         \qquad d_i = \sum_j w_{ij},
 
-    and 0 where :math:`d_i = 0`. The sums run over the edges into i as they are given: a one-way
-    edge acts one way, and self-loops and repeated edges count. It costs O(E C) time and
-    O(N C + E) memory.
+    and 0 where :math:`d_i = 0` (in float32, below 10⁻³¹). The sums run over the edges into i as
+    they are given: a one-way edge acts one way, and self-loops and repeated edges count. It costs
+    O(E C) time and O(N C + E) memory.
 
     Args:
         fuse: Use the fused kernels, not `message`.

@@ -21,6 +21,7 @@ class LocalMatchDiffusivity(Diffusivity):
 
     Args:
         sigma: The difference in `f` at which an edge starts to close.
+        learn_sigma: Make `sigma` the start of a trained parameter.
         max_pairs: Refuse a graph on which more pairs (k, l) than this would be compared. A CPU core
             compares about 10⁹ a second.
         fuse: Use the fused kernels, not `edge_update`, for q(i, j).
@@ -36,8 +37,10 @@ class LocalMatchDiffusivity(Diffusivity):
         tensor([0.9167, 0.9167])
     """
 
-    def __init__(self, sigma: float, *, max_pairs: int = 10**10, fuse: bool = True) -> None:
-        super().__init__(sigma, fuse=fuse)
+    def __init__(
+        self, sigma: float, *, learn_sigma: bool = False, max_pairs: int = 10**10, fuse: bool = True
+    ) -> None:
+        super().__init__(sigma, learn_sigma=learn_sigma, fuse=fuse)
         self.max_pairs = check_count("max_pairs", max_pairs)
 
     def _from_similarity(self, q: Tensor, f: Tensor, graph: Graph) -> Tensor:

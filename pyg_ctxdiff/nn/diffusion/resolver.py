@@ -1,10 +1,15 @@
 """Choosing and calling a diffusivity that was given by name or as a module."""
 
+from collections.abc import Callable
+from typing import Any
+
+import torch
 from torch import Tensor
 from torch.nn import Module
 
 from pyg_ctxdiff._checks import check_choice, check_edge_values, check_positive
 from pyg_ctxdiff.graph import Graph
+from pyg_ctxdiff.nn.diffusion.consistent import ConsistentDiffusivity
 from pyg_ctxdiff.nn.diffusion.local_match import LocalMatchDiffusivity
 from pyg_ctxdiff.nn.diffusion.plain import PlainDiffusivity
 from pyg_ctxdiff.nn.diffusion.smooth import SmoothDiffusivity
@@ -16,11 +21,26 @@ _BY_NAME = {
 }
 
 
-def resolve_diffusivity(choice: str | Module | None, sigma: float, fuse: bool) -> Module | None:
+def resolve_diffusivity(
+    choice: str | Module | None, sigma: float, *, fuse: bool, learn_sigma: bool = False
+) -> Module | None:
     sigma = check_positive("sigma", sigma)
+    if isinstance(choice, ConsistentDiffusivity):
+        raise TypeError("a ConsistentDiffusivity refines a 'diffusivity'; pass it as 'consistent'")
     if choice is None or isinstance(choice, Module):
+        if learn_sigma:
+            raise ValueError("'learn_sigma' needs a 'diffusivity' that is given by name")
         return choice
-    return _BY_NAME[check_choice("diffusivity", choice, _BY_NAME)](sigma, fuse=fuse)
+    layer = _BY_NAME[check_choice("diffusivity", choice, _BY_NAME)]
+    return layer(sigma, learn_sigma=learn_sigma, fuse=fuse)
+
+
+def check_consistent(consistent: Any, diffusivity: Module | None) -> ConsistentDiffusivity | None:
+    if not isinstance(consistent, ConsistentDiffusivity | None):
+        raise TypeError(f"'consistent' must be a ConsistentDiffusivity(dim) (got {consistent!r})")
+    if consistent is not None and diffusivity is None:
+        raise ValueError("'consistent' needs a 'diffusivity' to refine")
+    return consistent
 
 
 def is_bounded(diffusivity: Module | None) -> bool:
@@ -28,8 +48,23 @@ def is_bounded(diffusivity: Module | None) -> bool:
     return diffusivity is None or type(diffusivity) in _BY_NAME.values()
 
 
-def evaluate(diffusivity: Module, f: Tensor, graph: Graph) -> Tensor:
-    """Call a diffusivity. A user's own gets a plain `edge_index`, and its result is checked."""
-    if is_bounded(diffusivity):
-        return diffusivity(f, graph)
-    return check_edge_values("diffusivity", diffusivity(f, graph.edge_index), graph.num_edges, f)
+def bind(
+    diffusivity: Module | None,
+    consistent: ConsistentDiffusivity | None,
+    graph: Graph,
+    w: Tensor,
+    pos: Tensor | None,
+) -> Callable[[Tensor], Tensor]:
+    """Return q as a function of f. A user's module gets a plain `edge_index`, and is checked."""
+    fit = None if consistent is None else consistent._on(pos, graph, w)
+
+    def evaluate(f: Tensor) -> Tensor:
+        if diffusivity is None:
+            return torch.ones_like(w)
+        if is_bounded(diffusivity):
+            q = diffusivity(f, graph, _trusted=True)
+        else:
+            q = check_edge_values("diffusivity", diffusivity(f, graph.edge_index), len(w), f)
+        return q if fit is None else fit(q).diffusivity
+
+    return evaluate

@@ -21,6 +21,7 @@ class SmoothDiffusivity(Diffusivity):
 
     Args:
         sigma: The difference in `f` at which an edge starts to close.
+        learn_sigma: Make `sigma` the start of a trained parameter.
         fuse: Use the fused kernels, not `edge_update`, for q(i, j).
 
     Shapes:

@@ -1,0 +1,130 @@
+"""Classify Cora's or CiteSeer's papers with an MLP and ContextDiffusion, and explain one answer."""
+
+import argparse
+
+import matplotlib.pyplot as plt
+import networkx as nx
+import torch
+from torch.nn.functional import cross_entropy, dropout, normalize
+from torch_geometric.datasets import Planetoid
+from torch_geometric.explain import Explainer, GNNExplainer
+
+from pyg_ctxdiff import inspection
+from pyg_ctxdiff.graph import prepare
+from pyg_ctxdiff.nn import ContextDiffusion
+
+
+class BagOfWordsMLP(torch.nn.Module):
+    """Two layers on a sparse CSR matrix of word frequencies."""
+
+    def __init__(self, num_words, num_classes, hidden=64):
+        super().__init__()
+        self.words = torch.nn.EmbeddingBag(num_words, hidden, mode="sum", include_last_offset=True)
+        self.bias = torch.nn.Parameter(torch.zeros(hidden))
+        self.out = torch.nn.Linear(hidden, num_classes)
+        torch.nn.init.xavier_uniform_(self.words.weight)
+
+    def embed(self, x):
+        frequencies = dropout(x.values(), 0.5, self.training)
+        return self.words(x.col_indices(), x.crow_indices(), frequencies) + self.bias
+
+    def forward(self, x):
+        logits = self.out(dropout(self.embed(x).relu(), 0.5, self.training))
+        # Silencing whole papers makes the model rely on their neighbours.
+        return logits * dropout(torch.ones_like(logits[:, :1]), 0.5, self.training)
+
+
+class Net(torch.nn.Module):
+    def __init__(self, num_words, num_classes):
+        super().__init__()
+        self.mlp = BagOfWordsMLP(num_words, num_classes)
+        self.diffusion = ContextDiffusion(
+            "plain", num_steps=8, step_size=0.9, sigma=8.0, update_every=4
+        )
+
+    def forward(self, x, edge_index, edge_weight):
+        # The mean over time keeps a paper's own words in play.
+        return self.diffusion.trajectory(self.mlp(x), edge_index, edge_weight).mean(0)
+
+
+def similarity(x, edge_index):
+    """Weigh each citation by the rare words that its ends, and their neighbours, have in common."""
+
+    def cosine(x):
+        x = normalize(x)
+        return (x[edge_index[0]] * x[edge_index[1]]).sum(1)
+
+    x = normalize((x > 0) * (len(x) / (x > 0).sum(0).clamp(min=1)).log())
+    return cosine(ContextDiffusion(num_steps=1)(x, edge_index, cosine(x) + 0.02)) + 0.05
+
+
+def train(model, data, inputs, epochs=200):
+    """Return the accuracies on validation and test nodes, at the best epoch on validation."""
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.01, weight_decay=5e-4, fused=True)
+    best = (0.0, 0.0)
+    for epoch in range(1, epochs + 1):
+        optimizer.zero_grad()
+        out = model.train()(*inputs)
+        cross_entropy(out[data.train_mask], data.y[data.train_mask]).backward()
+        optimizer.step()
+        if epoch % 5 == 0:
+            with torch.no_grad():
+                right = (model.eval()(*inputs).argmax(1) == data.y).float()
+            scores = right[data.val_mask].mean().item(), right[data.test_mask].mean().item()
+            best = scores if scores[0] > best[0] else best
+    return best
+
+
+def explain(model, x, data, node):
+    config = {"mode": "multiclass_classification", "task_level": "node", "return_type": "raw"}
+    explainer = Explainer(model, GNNExplainer(epochs=100), "model", config, edge_mask_type="object")
+    return explainer(x, data.edge_index, index=node, edge_weight=data.edge_weight).edge_mask
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("root", help="where PyG keeps its Planetoid data, or downloads it to")
+    parser.add_argument("--name", choices=("Cora", "CiteSeer"), default="Cora")
+    parser.add_argument("--node", type=int, default=1801, help="the paper to explain")
+    parser.add_argument("--epochs", type=int, default=200)
+    parser.add_argument("--out", default="citations.png")
+    args = parser.parse_args()
+
+    torch.manual_seed(0)
+    dataset = Planetoid(args.root, args.name)
+    data, model = dataset[0], Net(dataset.num_features, dataset.num_classes)
+    data.edge_weight, x = (
+        similarity(data.x, data.edge_index),
+        normalize(data.x, p=1).to_sparse_csr(),
+    )
+    inputs = x, prepare(data.edge_index, data.num_nodes), data.edge_weight
+    print(f"Test accuracy: {train(model, data, inputs, args.epochs)[1]:.1%}")
+
+    with torch.no_grad():
+        scores = model.eval()(*inputs)
+        data.pred, data.diffusivity = (
+            scores.argmax(1),
+            model.diffusion.diffusivity(scores, inputs[1]),
+        )
+    data.edge_importance = explain(model, x, data, args.node)
+    graph = inspection.to_networkx(data, around=args.node, directed=True, exclude=["x"])
+    edges = sorted(graph.edges(data="edge_importance"), key=lambda edge: -edge[2])[:5]
+    print(f"Paper {args.node} has class {data.pred[args.node]}. GNNExplainer's edges:")
+    print(", ".join(f"{u} → {v} ({importance:.2f})" for u, v, importance in edges))
+
+    layout, (figure, ax) = (
+        nx.kamada_kawai_layout(graph, weight=None),
+        plt.subplots(layout="constrained"),
+    )
+    inspection.plot_graph(graph, ax, pos=layout)
+    nx.draw_networkx_edges(
+        graph, layout, [edge[:2] for edge in edges], 2, "red", ax=ax, node_size=90
+    )
+    ax.annotate(args.node, layout[args.node], (6, 6), textcoords="offset points", weight="bold")
+    ax.set_title(f"Two hops around paper {args.node}; in red, what GNNExplainer picks")
+    figure.savefig(args.out, dpi=110)
+    print(f"Saved {args.out}")
+
+
+if __name__ == "__main__":
+    main()

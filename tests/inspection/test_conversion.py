@@ -1,0 +1,155 @@
+from pathlib import Path
+
+import networkx as nx
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.testing import assert_close
+from torch_geometric.data import Data
+
+from pyg_ctxdiff.inspection import from_networkx, to_networkx
+from tests import graphs, reference
+
+NAMES = ["a<b", "R&D", "\"q\" 'r'", "café ü"]
+
+
+def through(kind, graph, folder):
+    if kind == "memory":
+        return graph
+    getattr(nx, f"write_{kind}")(graph, folder / "graph")
+    return getattr(nx, f"read_{kind}")(folder / "graph")
+
+
+def awkward():
+    """A one-way edge, a pair with unequal weights, a loop, and an isolated last node."""
+    return Data(
+        edge_index=torch.tensor([[2, 0, 1, 3], [1, 2, 2, 3]]),
+        edge_weight=torch.tensor([0.1, 0.2, 0.3, 0.0]),
+        diffusivity=torch.tensor([0.1, 1e-300, 1 / 3, 1], dtype=torch.float64),
+        edge_attr=torch.arange(8).view(4, 2),
+        x=torch.arange(5 * 12).view(5, 12) / 8,
+        metrics=torch.arange(20.0).view(5, 2, 2),
+        scores=torch.tensor([[torch.inf], [0], [1], [2], [-torch.inf]]),
+        pred=torch.tensor([0, 1, 2, 3, -1]),
+        train_mask=torch.tensor([True, False, False, True, False]),
+        class_names=NAMES,
+    )
+
+
+def assert_awkward(back):
+    for name, value in awkward().items():
+        if name != "class_names":
+            assert_close(back[name], value, rtol=0, atol=0)
+    assert back.pred_name == [*NAMES, ""]
+
+
+@pytest.mark.parametrize("kind", ["memory", "graphml", "gexf"])
+def test_nothing_is_lost(kind, tmp_path):
+    graph = to_networkx(awkward())
+    assert type(graph) is nx.DiGraph
+    assert graph[2][1]["weight"] == pytest.approx(0.1)
+    assert graph.nodes[1]["x[11]"] == 23 / 8
+    back = from_networkx(through(kind, graph, tmp_path))
+    assert_awkward(back)
+    lost = {"class_names"} if kind == "gexf" else set()  # GEXF has no graph attributes.
+    assert set(back.keys()) == {*awkward().keys(), "num_nodes", "pred_name"} - lost
+    assert lost or back.class_names == NAMES
+
+
+@pytest.mark.parametrize("kind", ["graphml", "gexf"])
+def test_stored_files_still_open(kind):
+    """These files stand for what users have exported. Never write them again."""
+    graph = getattr(nx, f"read_{kind}")(Path(__file__).with_name(f"stored.{kind}"))
+    assert_awkward(from_networkx(graph))
+
+
+@given(
+    pairs=st.lists(st.tuples(st.integers(0, 4), st.integers(0, 4), st.integers(1, 2)), max_size=8),
+    mirror=st.booleans(),
+    kind=st.sampled_from(["memory", "graphml", "gexf"]),
+)
+def test_any_edges_come_back(pairs, mirror, kind, tmp_path):
+    pairs += [(v, u, w) for u, v, w in pairs if u != v] if mirror else []
+    table = torch.tensor(pairs, dtype=torch.long).view(-1, 3).T
+    data = Data(edge_index=table[:2], edge_weight=table[2] / 4, num_nodes=5)
+    back = from_networkx(through(kind, to_networkx(data), tmp_path))
+    weights = (4 * back.edge_weight).tolist() if pairs else []
+    assert sorted(zip(*back.edge_index.tolist(), weights, strict=True)) == sorted(pairs)
+    assert back.num_nodes == 5
+
+
+def test_a_symmetric_graph_is_undirected():
+    edges, weight = graphs.random_graph(10, 20)
+    data = Data(edge_index=edges, edge_weight=weight, num_nodes=10)
+    matrix = reference.dense(edges, weight, 10)
+    for directed in (False, True):
+        graph = to_networkx(data, directed=directed)
+        assert graph.is_directed() == directed
+        assert_close(torch.tensor(nx.to_numpy_array(graph)), matrix)
+    assert nx.utils.graphs_equal(to_networkx(Data(adj_t=matrix.to_sparse())), to_networkx(data))
+
+
+def test_as_many_nodes_as_edges():
+    values = torch.tensor([1.0, 2.0, 3.0])
+    data = Data(edge_index=torch.tensor([[0, 1, 2], [1, 2, 0]]), x=values, class_names=list("abc"))
+    data.diffusivity = data.edge_time = data.node_age = data.attention = values
+    graph = to_networkx(data)
+    assert set(graph.nodes[0]) == {"x", "node_age"}
+    assert set(graph[0][1]) == {"diffusivity", "edge_time", "attention"}
+    data.flow = values
+    with pytest.raises(ValueError, match="'flow' could belong to either"):
+        to_networkx(data)
+    assert to_networkx(data, edge_attrs=["flow"])[1][2]["flow"] == 2
+    assert to_networkx(data, node_attrs="flow").nodes[2]["flow"] == 3
+    assert to_networkx(data, graph_attrs=["flow"]).graph["flow[0]"] == 1
+
+
+def test_a_graphs_own_label_and_name():
+    data = Data(edge_index=graphs.path(4), y=torch.tensor([7]), name="chair", size=0.1)
+    back = from_networkx(to_networkx(data))
+    assert (back.y.tolist(), back.name, back["size"]) == ([7], "chair", 0.1)
+
+
+@pytest.mark.parametrize("num_hops", [0, 1, 2])
+def test_the_subgraph_around_nodes(num_hops):
+    data = Data(edge_index=torch.randint(60, (2, 70)).unique(dim=1), x=torch.randn(60))
+    data.edge_weight = torch.rand(data.num_edges)
+    whole, part = to_networkx(data), to_networkx(data, around=[3, 40], num_hops=num_hops)
+    near = [nx.ego_graph(whole, node, num_hops, undirected=True) for node in (3, 40)]
+    expected = whole.subgraph({*near[0], *near[1]})
+    assert nx.utils.graphs_equal(part.to_directed(), expected)
+    back = from_networkx(part)
+    assert_close(back.x, data.x[back.n_id])
+    assert nx.utils.graphs_equal(to_networkx(back), part)
+
+
+def test_a_graph_from_elsewhere():
+    graph = nx.Graph([("b", "a", {"weight": 2, "kind": "road"}), ("a", "007", {"kind": "rail"})])
+    nx.set_node_attributes(graph, {"a": [0, 1], "b": [2, 3], "007": [4, 5]}, "kind")
+    data = from_networkx(graph)
+    assert data.n_id == ["b", "a", "007"]
+    assert data.edge_index.tolist() == [[1, 0, 2, 1], [0, 1, 1, 2]]
+    assert data.edge_weight.tolist() == [2, 2, 1, 1]
+    assert data.edge_kind == ["road", "road", "rail", "rail"]
+    assert data.kind.tolist() == [[2, 3], [0, 1], [4, 5]]
+    graph.nodes["a"]["age"] = 1
+    with pytest.raises(ValueError, match="'age' is on some nodes"):
+        from_networkx(graph)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "options", "message"),
+    [
+        ({"diffusivity": [1.0]}, {}, "'diffusivity' must have a row for each of the 4 edges"),
+        ({"extra": {"a": 1}}, {}, "'extra' must hold real numbers or strings"),
+        ({"y": [0, 1, 5], "class_names": ["a", "b"]}, {}, "more classes than"),
+        ({"n_id": [0, 0, 1]}, {}, "each node once"),
+        ({}, {"around": 3}, "'around' holds an index"),
+        ({}, {"edge_attrs": ["flow"]}, "does not have"),
+        ({"num_nodes": 2}, {}, "out of range"),
+    ],
+)
+def test_errors(attributes, options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        to_networkx(Data(edge_index=graphs.path(3), **attributes), **options)
