@@ -8,10 +8,10 @@ import torch
 
 from pyg_ctxdiff import models, nn
 from tests import reference as ref
-from tests import reference_metric, reference_propagation
+from tests import reference_metric, reference_points, reference_propagation
 
 # What each input is indexed by.
-NODE_INPUTS, EDGE_INPUTS = ("f", "x", "y", "pos"), ("edge_weight", "diffusivity", "flux")
+NODE_INPUTS, EDGE_INPUTS = ("f", "x", "y", "pos", "out"), ("edge_weight", "diffusivity", "flux")
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Case:
     static: bool = True  # False for graph builders and models that run to convergence.
     differentiable: bool = True
     moves_features: bool = False
+    learned: bool = False  # Then `equation` takes the module first, for its parameters.
     constants: str = ""  # Inputs that get no gradient.
 
 
@@ -66,6 +67,39 @@ def _propagation(name, equation, **options):
         takes_batch=True,
         static=False,
         differentiable=False,
+    )
+
+
+def _learned(layer, *arguments, **options):
+    def make(fuse):
+        with torch.random.fork_rng():
+            torch.manual_seed(0)
+            return layer(*arguments, **options, fuse=fuse).double().eval()
+
+    return make
+
+
+def _attention(normalization):
+    return Case(
+        f"OffsetAttention-{normalization}",
+        _learned(nn.OffsetAttention, 3, normalization=normalization),
+        "x edge_index",
+        reference_points.attention,
+        moves_features=True,
+        learned=True,
+    )
+
+
+def _tmd(name, inputs, **options):
+    return Case(
+        f"TMDLayer-{name}",
+        _learned(nn.TMDLayer, 3, eps=1.0, **options),
+        inputs,
+        reference_points.tmd,
+        takes_batch=True,
+        static="edge_index" in inputs,
+        moves_features="edge_index" in inputs,
+        learned=True,
     )
 
 
@@ -118,5 +152,17 @@ CASES = [
         method="paper",
         sigma=1.0,
         num_steps=9,
+    ),
+    *map(_attention, ["softmax", "pct"]),
+    _tmd("edges", "x out edge_index"),
+    _tmd("pairs", "x out"),
+    Case(
+        "PointCloudTransformer",
+        _learned(models.PointCloudTransformer, 3, preset="small", head="point", radius=2.0),
+        "pos",
+        reference_points.transformer,
+        takes_batch=True,
+        static=False,
+        learned=True,
     ),
 ]

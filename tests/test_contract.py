@@ -37,7 +37,7 @@ def sample(n=12, edge_index=None, channels=3):
     y = torch.zeros(n, channels, dtype=torch.float64)
     y[:4] = torch.eye(channels)[[0, 1, 2, 0]][:n]
     return {
-        **{name: 2 * random(n, channels) for name in ("f", "x", "pos")},
+        **{name: 2 * random(n, channels) for name in ("f", "x", "pos", "out")},
         "y": y,
         "edge_index": edge_index,
         "edge_weight": 0.2 + 0.35 * random(n)[edge_index].sum(0),
@@ -67,10 +67,11 @@ def leaves(case, inputs):
 @pytest.mark.parametrize("fuse", [True, False])
 def test_equals_its_equation(case, fuse, backend):
     inputs, module = sample(), case.make(fuse=fuse)
-    assert isinstance(module, MessagePassing)
+    assert any(isinstance(part, MessagePassing) for part in module.modules())
     variables = list(leaves(case, inputs).values())
     out = call(case, module, inputs)
-    expected = case.equation(*(inputs[name] for name in case.inputs.split()))
+    equation = partial(case.equation, module) if case.learned else case.equation
+    expected = equation(*(inputs[name] for name in case.inputs.split()))
     assert_close(out, expected)
     if variables:
         grad = torch.randn_like(out)
@@ -79,7 +80,8 @@ def test_equals_its_equation(case, fuse, backend):
 
 @cases(lambda case: case.differentiable)
 def test_gradcheck(case):
-    inputs, module = sample(7), case.make(fuse=True)
+    # A cloud thinned to two points would tie for the outermost one.
+    inputs, module = sample(9 if case.inputs == "pos" else 7), case.make(fuse=True)
     variables = leaves(case, inputs)
 
     def function(*values):
@@ -145,7 +147,7 @@ def test_degenerate_graphs_are_finite(case, kind, backend):
     n = {"empty": 0, "one node": 1}.get(kind, 7)
     inputs = sample(n, graphs.path(4) if n > 1 else torch.empty(2, 0, dtype=torch.long))
     if kind == "duplicates":
-        inputs |= {name: torch.ones_like(inputs[name]) for name in ("f", "x", "pos")}
+        inputs |= {name: torch.ones_like(inputs[name]) for name in ("f", "x", "pos", "out")}
     if kind == "zero weights":
         inputs["edge_weight"] *= 0
     variables = list(leaves(case, inputs).values())
@@ -160,11 +162,13 @@ def test_degenerate_graphs_are_finite(case, kind, backend):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
 def test_dtype_follows_the_input(case, dtype, device):
     inputs, module = cast(sample(), dtype), case.make(fuse=True)
-    before = copy.deepcopy(inputs)
+    before, exact = copy.deepcopy(inputs), case.make(fuse=True)
+    module.float()
     with torch.autocast(device.type, dtype=dtype, enabled=dtype != torch.float32):
         out, again = call(case, module, inputs), call(case, module, inputs)
-    expected = call(case, module, cast(inputs, torch.float64)).to(dtype)
-    assert_close(out, expected, atol=1e-4, rtol=max(2 * torch.finfo(dtype).eps, 1e-4))
+    expected, rounding = call(case, exact, cast(inputs, torch.float64)), 2 * torch.finfo(dtype).eps
+    slack = 2 * rounding * case.learned  # Autocast rounds inside the linear layers.
+    assert_close(out, expected.to(dtype), atol=1e-4 + slack, rtol=max(rounding, 1e-4))
     assert torch.equal(out, again)
     assert_close(inputs, before, rtol=0, atol=0)
 
@@ -208,16 +212,16 @@ class LargestTensor(TorchDispatchMode):
         return out
 
 
-@cases(
-    lambda case: case.name not in ("GraphGradient", "GraphDivergence") and case.output != "graph"
-)
+@cases(lambda case: "edge_index" in case.inputs and not case.name.startswith("Graph"))
 def test_nothing_has_edges_times_channels(case, monkeypatch):
     monkeypatch.setattr(portable, "CHUNK", 1000)
     monkeypatch.setattr(tangent, "_BLOCK", 1000)
     inputs = sample(60, graphs.random_graph(60, 900)[0], channels=40)
-    variables = list(leaves(case, inputs).values())
+    variables, module = list(leaves(case, inputs).values()), case.make(fuse=True)
+    if case.learned:
+        module = type(module)(40).double()
     with LargestTensor() as largest:
-        out = call(case, case.make(fuse=True), inputs)
+        out = call(case, module, inputs)
         if variables:
             torch.autograd.grad(out.sum(), variables)
     assert 0 < largest.size <= 4 * (60 * 40 + len(inputs["flux"])) < inputs["flux"].numel() / 3
@@ -246,9 +250,14 @@ def test_is_an_ordinary_module(case):
     file.seek(0)
     fresh = case.make(fuse=True)
     fresh.load_state_dict(module.state_dict())
-    module.reset_parameters()
-    for twin in (module, fresh, copy.deepcopy(module), torch.load(file, weights_only=False)):
+    for twin in (fresh, copy.deepcopy(module), torch.load(file, weights_only=False)):
         assert_close(call(case, twin, inputs), expected)
+    for parameter in module.parameters():
+        parameter.data.fill_(torch.nan)
+    module.reset_parameters()
+    assert all(parameter.isfinite().all() for parameter in module.parameters())
+    if not case.learned:
+        assert_close(call(case, module, inputs), expected)
 
 
 @cases()
@@ -287,13 +296,17 @@ def test_works_in_forked_workers(monkeypatch):
 def test_honours_explainer_masks(case):
     inputs, module = sample(), case.make(fuse=True)
     edges, plain = inputs["edge_index"], call(case, module, inputs)
-    still = call(case, module, inputs | {"edge_weight": 0 * inputs["edge_weight"]})
+    elsewhere = (torch.arange(12) != 5)[:, None]
+    changed = {name: inputs[name] + elsewhere for name in ("f", "x", "out")}
     set_masks(module, torch.ones_like(edges[0]).double(), edges, apply_sigmoid=False)
     assert_close(call(case, module, inputs), plain)
     set_masks(module, (edges[1] != 5).double(), edges, apply_sigmoid=False)
     masked = call(case, module, inputs)
-    assert_close(masked[5], still[5])
-    assert not torch.allclose(masked[6], still[6])
+    assert not torch.allclose(masked[5], plain[5])
+    if case.learned:  # They take one step, and normalise before the mask acts.
+        assert_close(masked[6], plain[6])
+    else:
+        assert_close(masked[5], call(case, module, inputs | changed)[5])
     clear_masks(module)
     assert_close(call(case, module, inputs), plain)
 
@@ -303,7 +316,8 @@ def test_message_hooks_see_the_messages(case):
     inputs, module, seen = sample(), case.make(fuse=True), []
     module.register_message_forward_hook(lambda module, args, out: seen.append(out.shape))
     call(case, module, inputs)
-    assert seen[0] == inputs["flux"].shape
+    loops = 12 * case.name.startswith("OffsetAttention")
+    assert seen[0] == (len(inputs["flux"]) + loops, 3)
 
 
 def test_every_public_module_has_a_case():

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import networkx as nx
+import numpy as np
 import pytest
 import torch
 from torch_geometric.data import Data, InMemoryDataset
@@ -76,3 +77,17 @@ def test_classify_citations(run, monkeypatch):
     output = run("classify_citations.py", "root", "--node", 2, "--epochs", 60)
     assert percentages(output)[0] > 80
     assert "→ 2 " in output
+
+
+def test_classify_clouds_resumes(run):
+    """Rods against discs, from a file."""
+    rng, y = np.random.default_rng(0), np.arange(64) % 2
+    pos = rng.normal(size=(64, 48, 3)) * np.array([[1, 0.1, 0.1], [1, 1, 0.1]])[y, None]
+    np.savez("clouds.npz", pos=pos, y=y, split=np.arange(64) >= 32)
+    assert "Resuming" not in run("classify_clouds.py", "clouds.npz", "--epochs", 2)
+    output = run("classify_clouds.py", "clouds.npz", "--epochs", 35)
+    assert "after epoch 2" in output
+    assert percentages(output)[0] > 90
+    assert percentages(run("classify_clouds.py", "clouds.npz", "--epochs", 35)) == percentages(
+        output
+    )

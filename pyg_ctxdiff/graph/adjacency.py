@@ -16,7 +16,7 @@ from pyg_ctxdiff._checks import (
     check_tensor,
     require_range,
 )
-from pyg_ctxdiff.kernels import CSR, common_neighbor_sum, sort_edges
+from pyg_ctxdiff.kernels import CSR, common_neighbor_sum, edge_sum, sort_edges
 
 _MAX_SIZE = 2**31 - 2  # The kernels index with 32 bits.
 
@@ -38,7 +38,7 @@ class Graph:
     edge_weight: Tensor | None
     _csr: CSR
     _simple: bool | None  # Undirected, with no loops or repeats. Unknown under torch.compile.
-    _triangles: list[Tensor] = field(default_factory=list)  # Counted when first needed.
+    _derived: dict[str, Any] = field(default_factory=dict)  # Found when first needed.
 
     @property
     def num_edges(self) -> int:
@@ -52,7 +52,7 @@ class Graph:
             edge_index=self.edge_index.to(device),
             edge_weight=None if self.edge_weight is None else self.edge_weight.to(device),
             _csr=CSR(ptr.to(device), col.to(device), edge.to(device)),
-            _triangles=[],
+            _derived={},
         )
 
     def __repr__(self) -> str:
@@ -149,13 +149,34 @@ def simple_csr(graph: Graph, user: str) -> CSR:
 
 def triangles(graph: Graph) -> Tensor:
     """The number of common neighbours of each edge's ends, in a simple undirected graph."""
-    if graph._triangles:
-        return graph._triangles[0]
+    if "triangles" in graph._derived:
+        return graph._derived["triangles"]
     ones = torch.ones_like(graph.edge_index[0], dtype=torch.float32)
     count = common_neighbor_sum(ones, ones, *graph._csr)
     if not torch.compiler.is_compiling():
-        graph._triangles.append(count)
+        graph._derived["triangles"] = count
     return count
+
+
+def with_loops(graph: Graph) -> tuple[Graph, Tensor | None]:
+    """Add the missing self-loops after the other edges.
+
+    Under `torch.compile` no shape may depend on values, so there every node gets one, and a mask
+    marks the edges that were not needed.
+    """
+    compiling = torch.compiler.is_compiling()
+    if compiling or "looped" not in graph._derived:
+        source, target = graph.edge_index
+        has_loop = edge_sum((source == target).float(), *graph._csr) > 0
+        nodes = torch.arange(graph.num_nodes, device=source.device)
+        if compiling:
+            looped = prepare(torch.cat([graph.edge_index, nodes.expand(2, -1)], 1), graph.num_nodes)
+            return looped, torch.nn.functional.pad(has_loop, (graph.num_edges, 0))
+        graph._derived["looped"] = None  # The graph itself would make a reference cycle.
+        if not has_loop.all():
+            edges = torch.cat([graph.edge_index, nodes[~has_loop].expand(2, -1)], dim=1)
+            graph._derived["looped"] = prepare(edges, graph.num_nodes)
+    return graph._derived["looped"] or graph, None
 
 
 def _is_simple(edge_index: Tensor, csr: CSR) -> Tensor:

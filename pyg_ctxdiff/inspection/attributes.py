@@ -34,9 +34,10 @@ def read(data: Any, stated: Mapping[str, Collection[str]], exclude: Collection[s
     adjacency = data.get("edge_index", data.get("adj_t"))
     if adjacency is None:
         raise ValueError("'data' has no 'edge_index' or 'adj_t'")
-    for level, names in stated.items():
+    for level, names in {**stated, "": exclude}.items():
         if missing := [name for name in names if name not in data]:
-            raise ValueError(f"'{level}_attrs' names {missing}, which 'data' does not have")
+            option = f"{level}_attrs" if level else "exclude"
+            raise ValueError(f"'{option}' names {missing}, which 'data' does not have")
 
     items = {name: value for name, value in data.items() if name not in _STRUCTURE}
     graph = prepare(adjacency, _count_nodes(data, adjacency))

@@ -25,6 +25,8 @@ def as_array(name: str, value: Any) -> np.ndarray:
         array = np.asarray(value)
     except ValueError:  # A ragged list.
         array = np.array(None)
+    if array.dtype.kind == "U" and not isinstance(value, np.ndarray):
+        array = np.asarray(value, dtype=object)  # NumPy would turn any numbers into strings.
     strings = array.dtype == object and all(isinstance(item, str) for item in array.flat)
     if array.dtype.kind not in "biufU" and not strings:
         raise TypeError(f"'{name}' must hold real numbers or strings; leave it out with 'exclude'")
@@ -47,7 +49,10 @@ def from_rows(rows: list[Mapping[str, Any]], kind: str) -> dict[str, Any]:
     parts: dict[str, dict[tuple[int, ...], list[Any]]] = defaultdict(dict)
     for key in dict.fromkeys(key for row in rows for key in row):
         if any(key not in row for row in rows):
-            raise ValueError(f"the attribute {key!r} is on some {kind}s of 'graph' but not on all")
+            raise ValueError(
+                f"the attribute {key!r} is on some {kind}s of 'graph' but not on all; "
+                f"give the others a value, or a default as graph.graph['{kind}_default']"
+            )
         match = _COMPONENT.fullmatch(str(key))
         name, place = (match[1], tuple(map(int, match[2].split(",")))) if match else (str(key), ())
         parts[name][place] = [row[key] for row in rows]

@@ -1,16 +1,17 @@
 """From `Data` to networkx."""
 
-from collections.abc import Collection
+import copy
+from collections.abc import Collection, Set
 from typing import Any
 
 import networkx as nx
 import numpy as np
-import torch
+from torch import Tensor
 from torch_geometric.data import Data
 
-from pyg_ctxdiff._checks import check_count, check_integers
+from pyg_ctxdiff._checks import check_count
 from pyg_ctxdiff.inspection.attributes import Attributes, read
-from pyg_ctxdiff.inspection.columns import to_rows
+from pyg_ctxdiff.inspection.columns import as_array, to_rows
 
 
 def to_networkx(
@@ -37,7 +38,7 @@ def to_networkx(
 
     Args:
         data: The graph.
-        around: Keep only the nodes near these, which are indices or a boolean mask.
+        around: Keep only the nodes near these, given by number (by `n_id`, if any) or as a mask.
         num_hops: How near, in edges of either direction.
         directed: Return a directed graph even if the edges are symmetric.
         node_attrs: Attributes that belong to the nodes.
@@ -46,6 +47,7 @@ def to_networkx(
         exclude: Attributes to leave out, such as a wide `x`.
 
     Example:
+        >>> import torch
         >>> data = Data(pos=torch.eye(2), edge_index=torch.tensor([[0, 1], [1, 0]]))
         >>> graph = to_networkx(data)
         >>> list(graph.edges), graph.nodes[1]
@@ -58,12 +60,12 @@ def to_networkx(
     found = read(data, stated, [exclude] if isinstance(exclude, str) else exclude)
     ids = found.node.pop("n_id", np.arange(found.num_nodes))
     if ids.ndim != 1 or len(np.unique(ids)) < len(ids):
-        raise ValueError("'n_id' must name each node once; leave it out with 'exclude'")
+        raise ValueError("'n_id' must name each node once; delete it, or 'exclude' it")
     _rename(found)
 
     nodes = np.ones(found.num_nodes, dtype=bool)
     if around is not None:
-        nodes = _near(around, check_count("num_hops", num_hops, minimum=0), found)
+        nodes = _near(around, check_count("num_hops", num_hops, minimum=0), found, ids)
     edges = nodes[found.edge_index].all(0)
     kind = _kind(found, edges, directed)
     if kind is nx.Graph:
@@ -84,8 +86,13 @@ def as_networkx(graph: Data | nx.Graph) -> nx.Graph:
         return graph
     if not isinstance(graph, Data):
         raise TypeError(f"'graph' must be a Data or a networkx graph (got {type(graph).__name__})")
-    wanted = {"y", "pred", "train_mask", "n_id", "edge_weight", "diffusivity"}
-    return to_networkx(graph, exclude=set(graph.keys()) - wanted)
+    data, wanted = copy.copy(graph), {"y", "pred", "train_mask", "edge_weight", "diffusivity"}
+    for name in wanted.intersection(data.keys()):
+        if isinstance(data[name], Tensor) and data[name].dim() > 1:
+            data[name] = data[name].squeeze(1)
+            if data[name].dim() > 1 and name != "y":
+                raise ValueError(f"'{name}' must be a vector (got shape {list(data[name].shape)})")
+    return to_networkx(data, exclude=set(data.keys()) - wanted - {"n_id"})
 
 
 def _rename(found: Attributes) -> None:
@@ -94,6 +101,10 @@ def _rename(found: Attributes) -> None:
             raise ValueError("'data' has both 'edge_weight' and 'weight'; 'exclude' one of them")
         found.edge["weight"] = found.edge.pop("edge_weight")
     names = found.graph.get("class_names")
+    if names is not None and names.ndim == 2 and (names == names[0]).all():  # From a Batch.
+        names = names[0]
+    if names is not None and names.ndim != 1:
+        raise ValueError("'class_names' must be one list of names")
     for key in ("y", "pred"):
         classes = found.node.get(key)
         if names is not None and classes is not None and classes.dtype.kind in "iu":
@@ -102,17 +113,14 @@ def _rename(found: Attributes) -> None:
             found.node[f"{key}_name"] = np.where(classes >= 0, names[classes.clip(min=0)], "")
 
 
-def _near(around: Any, num_hops: int, found: Attributes) -> np.ndarray:
-    centres = torch.as_tensor(around).cpu()
-    if centres.dtype == torch.bool and centres.shape == (found.num_nodes,):
-        centres = centres.nonzero()
-    centres = check_integers("around", centres).flatten()
-    if ((centres < 0) | (centres >= found.num_nodes)).any():
-        raise ValueError(
-            f"'around' holds an index that is out of range for {found.num_nodes} nodes"
-        )
-    nodes = np.zeros(found.num_nodes, dtype=bool)
-    nodes[centres.numpy()] = True
+def _near(around: Any, num_hops: int, found: Attributes, ids: np.ndarray) -> np.ndarray:
+    centres = as_array("around", list(around) if isinstance(around, Set) else around)
+    is_mask = centres.dtype == bool
+    if is_mask and centres.shape != ids.shape:
+        raise ValueError(f"as a mask, 'around' must have shape [{len(ids)}]")
+    if not is_mask and (missing := set(centres.ravel().tolist()) - set(ids.tolist())):
+        raise ValueError(f"'around' holds {missing.pop()!r}, which is not a node")
+    nodes = centres.copy() if is_mask else np.isin(ids, centres)
     for _ in range(min(num_hops, found.num_nodes)):
         nodes[found.edge_index[:, nodes[found.edge_index].any(0)]] = True
     return nodes

@@ -8,8 +8,6 @@ from torch_geometric.data import Data
 
 from pyg_ctxdiff.inspection.columns import from_rows
 
-_FILE_SETTINGS = ("node_default", "edge_default", "mode")  # What networkx's readers add.
-
 
 def from_networkx(graph: nx.Graph) -> Data:
     """The inverse of `to_networkx`, also after a trip through a GraphML or GEXF file.
@@ -33,21 +31,21 @@ def from_networkx(graph: nx.Graph) -> Data:
     edge_index = torch.tensor([edge[1::-1] for edge in edges], dtype=torch.long).view(-1, 2)
     data = Data(edge_index=edge_index.T.contiguous(), num_nodes=len(graph))
 
-    ids = [int(node) if _is_numeral(node) else node for node in graph]  # Files hold strings.
+    from_file = "edge_default" in graph.graph  # Then the nodes' names have become strings.
+    ids = [int(node) if from_file and _is_numeral(node) else node for node in graph]
     if ids != list(range(len(ids))):
         numbers = all(isinstance(node, int) for node in ids)
         data.n_id = torch.tensor(ids) if numbers else list(map(str, graph))
 
-    from_file = "edge_default" in graph.graph
     nodes = from_rows([_defaults(graph, "node") | row for row in graph.nodes.values()], "node")
     if from_file and nodes.get("label") == list(graph):
         del nodes["label"]
     defaults = {"weight": 1.0} if any("weight" in row for *_, row in edges) else {}
     rows = [defaults | _defaults(graph, "edge") | row for *_, row in edges]
-    whole = {key: value for key, value in graph.graph.items() if key not in _FILE_SETTINGS}
+    whole = dict(graph.graph)
     if from_file:
-        rows = [{key: value for key, value in row.items() if key != "id"} for row in rows]
-        whole = {key: value for key, value in whole.items() if (key, value) != ("name", "")}
+        rows = [{k: v for k, v in row.items() if (k, type(v)) != ("id", str)} for row in rows]
+        whole = {k: v for k, v in whole.items() if not _is_file_setting(k, v)}
 
     data.update(nodes)
     for name, value in from_rows(rows, "edge").items():
@@ -56,6 +54,11 @@ def from_networkx(graph: nx.Graph) -> Data:
         scalar = isinstance(value, torch.Tensor) and value.dim() == 0
         data[f"graph_{name}" if name in data else name] = value.item() if scalar else value
     return data
+
+
+def _is_file_setting(key: str, value: Any) -> bool:
+    """What networkx's readers add to a graph."""
+    return key.endswith("_default") or (key, value) in (("mode", "static"), ("name", ""))
 
 
 def _is_numeral(node: Any) -> bool:

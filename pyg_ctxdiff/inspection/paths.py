@@ -34,11 +34,12 @@ def strongest_path(graph: Data | nx.Graph, node: Any, *, label: int | None = Non
     """
     graph, node = as_networkx(graph), node.item() if isinstance(node, Tensor) else node
     if node not in graph:
-        raise ValueError(f"'node' is {node!r}, which is not in the graph")
-    classes = {n: row.get("pred", row.get("y")) for n, row in graph.nodes.items()}
+        hint = "; networkx reads a file's nodes as strings" if str(node) in graph else ""
+        raise ValueError(f"'node' is {node!r}, which is not in the graph{hint}")
+    classes = {n: row.get("y", row.get("pred")) for n, row in graph.nodes.items()}
     if label is None and "pred" not in graph.nodes[node]:
         raise ValueError("'graph' has no 'pred'; pass the result of annotate, or a 'label'")
-    label = classes[node] if label is None else int(label)
+    label = graph.nodes[node]["pred"] if label is None else int(label)
     labelled = {n for n, given in graph.nodes(data="train_mask") if given and classes[n] == label}
     both_ways = nx.to_undirected(graph) if graph.is_directed() else graph
 

@@ -45,6 +45,9 @@ def plot_graph(
     ax = ax or pyplot.gca()
     pos = graph.pos if pos is None and isinstance(graph, Data) else pos
     graph = as_networkx(graph)
+    path = path.tolist() if isinstance(path, Tensor) else path
+    if missing := [node for node in path if node not in graph]:
+        raise ValueError(f"'path' holds {missing[0]!r}, which is not in the graph")
     layout = _layout(graph, pos)
 
     edges = list(graph.edges(data="diffusivity", default=1.0))
@@ -61,9 +64,9 @@ def plot_graph(
     size = node_size or float(np.clip(4000 / max(len(graph), 1), 4, 120))
     for labelled, marker, scale in ((False, "o", 1), (True, "*", 4)):
         rows = {n: r for n, r in graph.nodes.items() if bool(r.get("train_mask")) == labelled}
-        classes = [int(row.get("pred", row.get("y", 0))) for row in rows.values()]
+        classes = [row.get("pred", row.get("y", 0)) for row in rows.values()]
         x, y = np.reshape([layout[node] for node in rows], (-1, 2)).T
-        colors = ["white" if c < 0 else f"C{c}" for c in classes]
+        colors = [f"C{int(c)}" if c >= 0 else "white" for c in classes]
         ax.scatter(x, y, scale * size, colors, marker=marker, ec="black", lw=0.4, zorder=3)
     ax.set_axis_off()
     return ax

@@ -14,6 +14,7 @@ from pyg_ctxdiff.kernels.primitives import (
     inverse_degree,
     neighbor_sum,
 )
+from pyg_ctxdiff.kernels.softmax import edge_log_softmax, edge_softmax
 from pyg_ctxdiff.kernels.two_hop import best_match_sum, common_neighbor_sum
 
 __all__ = [
@@ -22,6 +23,8 @@ __all__ = [
     "common_neighbor_sum",
     "difference_sum",
     "edge_dot",
+    "edge_log_softmax",
+    "edge_softmax",
     "edge_sqdist",
     "edge_sum",
     "inverse_degree",

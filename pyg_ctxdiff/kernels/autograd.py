@@ -37,3 +37,8 @@ def like_first(first: Tensor, *_: Any) -> Tensor:
 def one_per_edge(first: Tensor, *rest: Any) -> Tensor:
     """The fake kernel of an op that gives a number per edge."""
     return first.new_empty(CSR(*rest[-4:]).col.size(1))
+
+
+def one_per_node(first: Tensor, *rest: Any) -> Tensor:
+    """The fake kernel of an op that gives a number per node."""
+    return first.new_empty(CSR(*rest[-4:]).ptr.size(1) - 1)

@@ -35,6 +35,11 @@ def edge_sum(w: Tensor, rows: Rows) -> Tensor:
     return segment_sum(w[rows.edge], rows.ptr)
 
 
+def edge_max(w: Tensor, rows: Rows) -> Tensor:
+    out = w.new_full((len(rows.ptr) - 1,), -torch.inf)
+    return out.scatter_reduce_(0, _row_of_entries(rows), w[rows.edge], "amax")
+
+
 def neighbor_sum(x: Tensor, w: Tensor, rows: Rows) -> Tensor:
     if x.numel() == 0:
         return x.new_empty(x.shape)
@@ -72,6 +77,25 @@ def exact_sqdist(x: Tensor, y: Tensor, query: Tensor, index: Tensor) -> Tensor:
     ):
         into.copy_(x[j].double().sub_(y[i]).square_().sum(1))
     return out.view(index.shape)
+
+
+def farthest_points(x: Tensor, ptr: Tensor, start: Tensor, out_ptr: Tensor) -> Tensor:
+    """Sample all graphs in step. Graph g has the rows from `ptr[g]`, and fills `out_ptr[g]` on."""
+    if len(x) == 0:
+        return start
+    graph, count = torch.repeat_interleave(ptr.diff(), output_size=len(x)), out_ptr.diff()
+    gap, number = x.new_full((len(x),), torch.inf), torch.arange(len(x), device=x.device)
+    chosen = [start]
+    for _ in range(int(count.max()) - 1):
+        gap = gap.minimum((x - x[chosen[-1][graph]]).square_().sum(1)).index_fill_(
+            0, chosen[-1], -1
+        )
+        widest = gap.new_empty(len(start)).scatter_reduce_(
+            0, graph, gap, "amax", include_self=False
+        )
+        ties = number.where(gap == widest[graph], len(x))
+        chosen.append(start.scatter_reduce(0, graph, ties, "amin", include_self=False))
+    return torch.stack(chosen, dim=1)[number[: len(chosen)] < count[:, None]]
 
 
 def common_neighbor_sum(a: Tensor, b: Tensor, rows: Rows, reverse: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.library import custom_op
 
-from pyg_ctxdiff.kernels.autograd import gradient_of, like_first, one_per_edge
+from pyg_ctxdiff.kernels.autograd import gradient_of, like_first, one_per_edge, one_per_node
 from pyg_ctxdiff.kernels.csr import CSR
 from pyg_ctxdiff.kernels.dispatch import backend
 
@@ -44,6 +44,12 @@ def edge_sum(w: Tensor, ptr: Tensor, col: Tensor, edge: Tensor, t: bool) -> Tens
     return backend(w).edge_sum(w, CSR(ptr, col, edge, t).rows())
 
 
+@custom_op("pyg_ctxdiff::edge_max", mutates_args=())
+def edge_max(w: Tensor, ptr: Tensor, col: Tensor, edge: Tensor, t: bool) -> Tensor:
+    """out_i = max_j w_e, or −∞. It has no gradient."""
+    return backend(w).edge_max(w, CSR(ptr, col, edge, t).rows())
+
+
 def inverse_degree(w: Tensor, csr: CSR) -> Tensor:
     """The per-node normalisation: out_i = 1 / Σ_j w_e, and 0 where nothing flows in."""
     degree, limits = edge_sum(w, *csr), torch.finfo(w.dtype)
@@ -57,7 +63,8 @@ neighbor_sum.register_fake(like_first)
 difference_sum.register_fake(like_first)
 edge_dot.register_fake(one_per_edge)
 edge_sqdist.register_fake(one_per_edge)
-edge_sum.register_fake(lambda w, ptr, *_: w.new_empty(ptr.size(1) - 1))
+edge_sum.register_fake(one_per_node)
+edge_max.register_fake(one_per_node)
 
 
 @gradient_of(neighbor_sum)

@@ -9,6 +9,8 @@ from pyg_ctxdiff.nn.diffusion.laplacian import AnisotropicLaplacian
 from pyg_ctxdiff.nn.diffusion.local_match import LocalMatchDiffusivity
 from pyg_ctxdiff.nn.diffusion.plain import PlainDiffusivity
 from pyg_ctxdiff.nn.diffusion.smooth import SmoothDiffusivity
+from pyg_ctxdiff.nn.points.offset_attention import OffsetAttention
+from pyg_ctxdiff.nn.tmd.tmd_layer import TMDLayer
 
 __all__ = [
     "AnisotropicLaplacian",
@@ -18,6 +20,8 @@ __all__ = [
     "GraphGradient",
     "KNNAffinity",
     "LocalMatchDiffusivity",
+    "OffsetAttention",
     "PlainDiffusivity",
     "SmoothDiffusivity",
+    "TMDLayer",
 ]

@@ -5,9 +5,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch_geometric.nn import MessagePassing
+from torch.nn import Linear, ReLU, Sequential
+from torch_geometric.nn import BatchNorm, MessagePassing
 
-from pyg_ctxdiff._checks import check_tensor
+from pyg_ctxdiff._checks import check_finite, check_tensor
 
 
 class FusedMessagePassing(MessagePassing):
@@ -16,8 +17,8 @@ class FusedMessagePassing(MessagePassing):
     The `message` path runs when `fuse` is False, and whenever PyG needs to see the messages.
     """
 
-    def __init__(self, fuse: bool) -> None:
-        super().__init__(aggr="sum", node_dim=0)
+    def __init__(self, fuse: bool, aggr: str = "sum") -> None:
+        super().__init__(aggr=aggr, node_dim=0)
         self.fuse = fuse
 
     @property
@@ -43,6 +44,25 @@ def as_matrix(name: str, values: Any) -> Tensor:
     if values.dim() == 0:
         raise ValueError(f"'{name}' must have at least one dimension (got a scalar)")
     return widen(values.reshape(values.size(0), math.prod(values.shape[1:])))
+
+
+def check_features(
+    name: str, x: Any, channels: int | None = None, device: torch.device | None = None
+) -> Tensor:
+    """Return finite float features `[N, channels]` as they are."""
+    check_tensor(name, x, device)
+    if not x.is_floating_point():
+        raise TypeError(f"'{name}' must hold floating-point numbers (got {x.dtype})")
+    if x.dim() != 2 or channels not in (None, x.size(1)):
+        wanted = "channels" if channels is None else channels
+        raise ValueError(f"'{name}' must have shape [N, {wanted}] (got {list(x.shape)})")
+    return check_finite(name, x)
+
+
+def dense_block(in_channels: int, out_channels: int) -> Sequential:
+    """A linear layer, batch normalisation and ReLU."""
+    norm = BatchNorm(out_channels, allow_single_element=True)
+    return Sequential(Linear(in_channels, out_channels, bias=False), norm, ReLU(inplace=True))
 
 
 def widen(values: Tensor) -> Tensor:

@@ -1,7 +1,8 @@
-from torch_geometric.data import Batch, Data
+from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
 from pyg_ctxdiff.nn import KNNAffinity
+from pyg_ctxdiff.transforms.edges import drop_edges, refuse_batch
 
 
 class KNNAffinityGraph(BaseTransform):
@@ -34,17 +35,12 @@ class KNNAffinityGraph(BaseTransform):
         self.attr = attr
 
     def forward(self, data: Data) -> Data:
-        if isinstance(data, Batch):
-            raise TypeError("'data' is a Batch, which could not be split again; use KNNAffinity")
+        refuse_batch(data, "KNNAffinity")
         attr = self.attr or ("x" if "x" in data else "pos")
         if attr not in data:
             raise ValueError(f"'data' has no {self.attr or 'x or pos'} to build a graph on")
         edge_index, edge_weight = self.affinity(data[attr], data.batch)
-        kept = (attr, "edge_label", "edge_label_index") if "edge_label_index" in data else (attr,)
-        # By name, since PyG's is_edge_attr guesses from lengths.
-        for key in data.keys():  # noqa: SIM118
-            if key not in kept and (key.startswith("edge_") or key == "adj_t"):
-                del data[key]
+        drop_edges(data)
         data.edge_index, data.edge_weight = edge_index, edge_weight
         return data
 

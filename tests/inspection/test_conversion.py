@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
-from torch_geometric.data import Data
+from torch_geometric.data import Batch, Data
 
 from pyg_ctxdiff.inspection import from_networkx, to_networkx
 from tests import graphs, reference
@@ -122,6 +122,8 @@ def test_the_subgraph_around_nodes(num_hops):
     back = from_networkx(part)
     assert_close(back.x, data.x[back.n_id])
     assert nx.utils.graphs_equal(to_networkx(back), part)
+    assert list(to_networkx(back, around={40}, num_hops=0)) == [40]
+    assert len(to_networkx(back, around=[])) == 0
 
 
 def test_a_graph_from_elsewhere():
@@ -145,11 +147,26 @@ def test_a_graph_from_elsewhere():
         ({"extra": {"a": 1}}, {}, "'extra' must hold real numbers or strings"),
         ({"y": [0, 1, 5], "class_names": ["a", "b"]}, {}, "more classes than"),
         ({"n_id": [0, 0, 1]}, {}, "each node once"),
-        ({}, {"around": 3}, "'around' holds an index"),
+        ({}, {"around": 3}, "'around' holds 3"),
         ({}, {"edge_attrs": ["flow"]}, "does not have"),
+        ({}, {"exclude": ["X"]}, "'exclude' names"),
+        ({"extra": [1, "a"]}, {}, "real numbers or strings"),
         ({"num_nodes": 2}, {}, "out of range"),
     ],
 )
 def test_errors(attributes, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         to_networkx(Data(edge_index=graphs.path(3), **attributes), **options)
+
+
+def test_names_that_file_formats_use_too(tmp_path):
+    data = Data(edge_index=graphs.path(3), id=torch.arange(4), mode="fast", n_id=["1", "5", "9"])
+    assert from_networkx(to_networkx(data)).n_id == data.n_id
+    back = from_networkx(through("graphml", to_networkx(data), tmp_path))
+    assert (back.mode, sorted(back.id.tolist())) == ("fast", [0, 1, 2, 3])
+
+
+def test_the_class_names_of_a_batch():
+    data = Data(edge_index=graphs.path(2), x=torch.ones(2), y=torch.tensor([1, 0]))
+    batch = Batch.from_data_list([data.update({"class_names": ["a", "b"]})] * 2)
+    assert [name for _, name in to_networkx(batch).nodes(data="y_name")] == list("baba")

@@ -57,3 +57,17 @@ def test_no_other_path_conducts_better():
     paths = nx.all_simple_paths(nx.Graph(edges.T.tolist()), 0, [5, 6])
     best = min(paths, key=lambda path: sum(1 / conductance[u, v] for u, v in pairwise(path)))
     assert strongest_path(data, 0) == best
+
+
+def test_a_misclassified_training_node_still_stands_for_its_label(barbell):
+    barbell.pred[0] = 1
+    assert strongest_path(barbell, 4, label=1) == [4, 5, 9]
+
+
+def test_columns_count_as_vectors(barbell):
+    barbell.diffusivity, barbell.y = barbell.diffusivity[:, None], barbell.y[:, None]
+    assert report(barbell).cut_edges[0][:2] == (4, 5)
+    assert strongest_path(barbell, 4) == [4, 0]
+    barbell.train_mask = barbell.train_mask[:, None].expand(-1, 3)
+    with pytest.raises(ValueError, match="'train_mask' must be a vector"):
+        report(barbell)

@@ -263,3 +263,18 @@ def test_annotate_puts_each_diffusivity_on_the_callers_edge():
     crossing = torch.ne(*out.pred[out.edge_index])
     assert out.diffusivity[crossing].mean() < 0.4 * out.diffusivity[~crossing].mean()
     assert (out.diffusivity[edges[0, order] >= 80] == 1).all()
+
+
+def test_annotate_keeps_the_graph_that_it_ran_on():
+    y, edges, weight = torch.tensor([0, -1, -1, 1]), graphs.path(4), torch.rand(6)
+    out = model.annotate(Data(y=y, edge_weight=torch.ones(2)), edge_index=edges, edge_weight=weight)
+    assert_close((out.edge_index, out.edge_weight), (edges, weight))
+
+
+def test_an_annotated_batch_splits_again():
+    labels = [torch.tensor([0, -1, -1, 1]), torch.tensor([1, -1, 0, -1, -1])]
+    parts = [Data(x=torch.ones(len(y)), y=y, edge_index=graphs.path(len(y))) for y in labels]
+    for alone, split in zip(
+        parts, model.annotate(Batch.from_data_list(parts)).to_data_list(), strict=True
+    ):
+        assert_close(split.to_dict(), model.annotate(alone).to_dict())

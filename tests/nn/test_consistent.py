@@ -188,3 +188,12 @@ def test_errors():
         nn.ContextDiffusion(num_steps=1, consistent=layer)
     with pytest.raises(ValueError, match="'pos' must have 80 rows"):
         nn.ContextDiffusion("plain", num_steps=1, consistent=layer)(pos, edges, w, pos=pos[1:])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+def test_metrics_stay_positive_when_weights_are_nearly_one(dtype):
+    pos = torch.rand(150, 2)
+    edges, w = nn.KNNAffinity(8, sigma=20.0)(pos)
+    q = nn.PlainDiffusivity(0.3)((pos[:, 0] > 0.5) + 0.1 * torch.randn(150), edges)
+    metrics = nn.ConsistentDiffusivity(2).fit(pos.to(dtype), edges, w, q).metrics
+    assert torch.linalg.eigvalsh(metrics.double()).min() > 0.99e-3

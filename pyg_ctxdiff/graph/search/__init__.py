@@ -1,9 +1,9 @@
-"""Exact nearest-neighbour search: a k-d tree in few dimensions, matrix products otherwise."""
+"""Exact neighbour search: a k-d tree in few dimensions, matrix products otherwise."""
 
 import torch
 from torch import Tensor
 
-from pyg_ctxdiff.graph.search import products
+from pyg_ctxdiff.graph.search import ball, products
 from pyg_ctxdiff.kernels.dispatch import on_cpu
 
 _TREE_FEATURES = 8  # With more, a tree visits most of its leaves.
@@ -27,3 +27,15 @@ def nearest(x: Tensor, y: Tensor, k: int, batch_x: Tensor, batch_y: Tensor) -> T
         return tree_search.nearest(x, y, k, batch_x, batch_y)
     with torch.autocast(x.device.type, enabled=False):
         return products.nearest(x, y, k, batch_x, batch_y)
+
+
+def within(x: Tensor, r: float, batch: Tensor, loop: bool, limit: int) -> Tensor | None:
+    """The edges no longer than `r`, by target and then by source; `None` if over `limit`."""
+    if len(x) == 0:
+        return batch.new_empty(2, 0)
+    batch = batch.unique(return_inverse=True)[1] if batch.any() else batch
+    if on_cpu(x) and x.size(1) <= _TREE_FEATURES:
+        from pyg_ctxdiff.kernels.cpu import tree_search
+
+        return tree_search.within(x, r, batch, bool(loop), min(limit, 2**62))
+    return ball.within(x, r, batch, loop, limit)

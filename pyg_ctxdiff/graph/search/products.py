@@ -18,7 +18,7 @@ def nearest(x: Tensor, y: Tensor, k: int, batch_x: Tensor, batch_y: Tensor) -> T
     if not (batch_x.any() or batch_y.any()):
         return _search(x, y, k, batch_x, batch_y)
     out = batch_x.new_full((len(y), k), -1)
-    for rows_x, rows_y in _packs(batch_x, batch_y, 256 if x.device.type == "cpu" else 4096):
+    for rows_x, rows_y in packs(batch_x, batch_y):
         if len(rows_x) and len(rows_y):
             points = x[rows_x]
             queries = points if x is y and torch.equal(rows_x, rows_y) else y[rows_y]
@@ -27,8 +27,9 @@ def nearest(x: Tensor, y: Tensor, k: int, batch_x: Tensor, batch_y: Tensor) -> T
     return out
 
 
-def _packs(batch_x: Tensor, batch_y: Tensor, size: int) -> Iterator[tuple[Tensor, Tensor]]:
-    """Group small graphs into packs of up to `size` points, so that they share a search."""
+def packs(batch_x: Tensor, batch_y: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """Group small graphs into packs, so that they share a search."""
+    size = 256 if batch_x.device.type == "cpu" else 4096
     num_graphs = int(max(batch_x.max(), batch_y.max())) + 1
     counts = (batch.bincount(minlength=num_graphs).tolist() for batch in (batch_x, batch_y))
     sizes_x, sizes_y = [0], [0]
@@ -42,6 +43,18 @@ def _packs(batch_x: Tensor, batch_y: Tensor, size: int) -> Iterator[tuple[Tensor
     return zip(order_x.split(sizes_x), order_y.split(sizes_y), strict=True)
 
 
+def centre(x: Tensor) -> tuple[Tensor, Tensor, Tensor, float]:
+    """Return the mean, the centred float64 points, their shrunk squared norms, and that factor.
+
+    With shrunk norms, ‖x‖² + ‖y‖² − 2 x·y is a lower bound in spite of rounding.
+    """
+    mean = x.mean(0).double().nan_to_num()
+    centred = x.to(torch.float64, copy=True).sub_(mean)
+    # A dot product of F terms is off by at most F ε (‖x‖² + ‖y‖²) / 2.
+    shrink = 1 - 4 * (x.size(1) + 4) * torch.finfo(torch.float64).eps
+    return mean, centred, torch.linalg.vector_norm(centred, dim=1).square_() * shrink, shrink
+
+
 def _search(x: Tensor, y: Tensor, k: int, batch_x: Tensor, batch_y: Tensor) -> Tensor:
     out, pending = batch_x.new_empty(len(y), k), torch.arange(len(y), device=x.device)
     mixed = bool((batch_x != batch_x[0]).any() or (batch_y != batch_x[0]).any())
@@ -52,14 +65,10 @@ def _search(x: Tensor, y: Tensor, k: int, batch_x: Tensor, batch_y: Tensor) -> T
 
     def proposer(rows: Tensor | slice) -> Propose:
         points, graphs = x[rows], batch_x[rows]
-        centre = points.mean(0).double().nan_to_num()
-        centred = points.to(torch.float64, copy=True).sub_(centre)
-        # A dot product of F terms is off by at most F ε (‖x‖² + ‖y‖²) / 2.
-        shrink = 1 - 4 * (x.size(1) + 4) * torch.finfo(torch.float64).eps
-        offset = torch.linalg.vector_norm(centred, dim=1).square_() * shrink
+        mean, centred, offset, shrink = centre(points)
 
         def lower_bounds(query: Tensor, count: int) -> tuple[Tensor, Tensor]:
-            block = y[query].double() - centre
+            block = y[query].double() - mean
             low = torch.addmm(offset, block, centred.T, alpha=-2)
             if mixed:
                 low.masked_fill_(batch_y[query, None] != graphs, torch.inf)

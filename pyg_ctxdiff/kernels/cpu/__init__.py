@@ -4,10 +4,12 @@ from pyg_ctxdiff.kernels.cpu.candidates import exact_sqdist
 from pyg_ctxdiff.kernels.cpu.one_hop import (
     difference_sum,
     edge_dot,
+    edge_max,
     edge_sqdist,
     edge_sum,
     neighbor_sum,
 )
+from pyg_ctxdiff.kernels.cpu.sampling import farthest_points
 from pyg_ctxdiff.kernels.cpu.sort import sort_edges
 from pyg_ctxdiff.kernels.cpu.two_hop import (
     best_match_sum,
@@ -21,9 +23,11 @@ __all__ = [
     "common_neighbor_sum",
     "difference_sum",
     "edge_dot",
+    "edge_max",
     "edge_sqdist",
     "edge_sum",
     "exact_sqdist",
+    "farthest_points",
     "neighbor_sum",
     "sort_edges",
 ]

@@ -1,5 +1,6 @@
 """The one-hop primitives. Each row is written by one thread, so results never depend on threads."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -29,6 +30,10 @@ def edge_sqdist(x: Tensor, rows: Rows) -> Tensor:
 
 def edge_sum(w: Tensor, rows: Rows) -> Tensor:
     return _fill(w.new_empty(len(rows.ptr) - 1), _edge_sum, rows, w)
+
+
+def edge_max(w: Tensor, rows: Rows) -> Tensor:
+    return _fill(w.new_empty(len(rows.ptr) - 1), _edge_max, rows, w)
 
 
 def _fill(out: Tensor, function: Callable[..., None], rows: Rows, *inputs: Any) -> Tensor:
@@ -86,6 +91,16 @@ def _edge_sum(start: int, stop: int, out: ndarray, w: ndarray, rows: Any) -> Non
         for p in range(ptr[i], ptr[i + 1]):
             acc += w[edge[p]]
         out[i] = acc
+
+
+@kernel
+def _edge_max(start: int, stop: int, out: ndarray, w: ndarray, rows: Any) -> None:
+    ptr, _, edge = rows
+    for i in range(start, stop):
+        largest = w.dtype.type(-math.inf)
+        for p in range(ptr[i], ptr[i + 1]):
+            largest = w[edge[p]] if w[edge[p]] > largest else largest
+        out[i] = largest
 
 
 @inlined

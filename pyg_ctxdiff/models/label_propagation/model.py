@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import Module
-from torch_geometric.data import Data
+from torch_geometric.data import Batch, Data
 from tqdm import tqdm
 
 from pyg_ctxdiff._checks import check_batch, check_choice, check_count, check_positive
@@ -156,10 +156,21 @@ class ContextLabelPropagation(FusedMessagePassing):
         if not isinstance(data, Data):
             raise TypeError(f"'data' must be a Data (got {type(data).__name__})")
         run, out = self._run(data, **options), copy.copy(data)
+        if options.get("edge_index") is not None:
+            del out.adj_t, out.edge_weight
+            out.edge_index, out.edge_weight = run.graph.edge_index, run.graph.edge_weight
+        if options.get("edge_weight") is not None:
+            out.edge_weight = options["edge_weight"]
         out.scores, out.pred, out.train_mask = run.scores, best_class(run.scores), run.labelled
         out.diffusivity = run.scores.new_ones(run.graph.num_edges)
         if run.problem is not None and run.outcome is not None:
             out.diffusivity[:] = run.problem.on_edges_of(run.graph, run.outcome.diffusivity, 1)
+        if isinstance(out, Batch) and out.edge_index is data.edge_index is not None:
+            edges = out._slice_dict["edge_index"]  # So that the batch can be split again.
+            slices = dict.fromkeys(("scores", "pred", "train_mask"), out.ptr.cpu())
+            slices |= {key: edges for key in ("diffusivity", "edge_weight") if key in out}
+            out._slice_dict = out._slice_dict | slices
+            out._inc_dict = out._inc_dict | dict.fromkeys(slices)
         return out
 
     def message(self, f_i: Tensor, f_j: Tensor, wq: Tensor) -> Tensor:

@@ -90,7 +90,7 @@ class ConsistentDiffusivity(FusedMessagePassing):
         q = check_edge_values("diffusivity", diffusivity, graph.num_edges, x)
         fit = self._on(x, graph, edge_weights(graph, edge_weight, x))(q)
         dtype = pos.dtype if pos.is_floating_point() else x.dtype
-        return MetricFit(*(part.to(dtype) for part in fit))
+        return fit._replace(diffusivity=fit.diffusivity.to(dtype))  # Metrics need float32.
 
     def edge_update(
         self, pos_i: Tensor, pos_j: Tensor, frames_i: Tensor, metrics_i: Tensor, w: Tensor
@@ -108,6 +108,7 @@ class ConsistentDiffusivity(FusedMessagePassing):
         if self.dim > x.size(1):
             raise ValueError(f"'dim' is {self.dim}, but 'pos' has only {x.size(1)} coordinates")
         require_range(1 - w, 0, "a consistent diffusivity needs 'edge_weight' ≤ 1 (see edge {})")
+        simple_csr(graph, "A consistent diffusivity")
         return x
 
     @torch.compiler.disable
@@ -122,7 +123,7 @@ class ConsistentDiffusivity(FusedMessagePassing):
             )
         x = x.to(torch.promote_types(x.dtype, w.dtype))
         with torch.autocast(x.device.type, enabled=False):
-            blocks = tangent_patches(x, simple_csr(graph, "A consistent diffusivity"), self.dim)
+            blocks = tangent_patches(x, graph._csr, self.dim)
         return partial(self._fit, x, graph, w.to(x.dtype), blocks)
 
     @torch.compiler.disable

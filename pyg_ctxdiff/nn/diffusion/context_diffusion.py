@@ -130,7 +130,10 @@ class ContextDiffusion(FusedMessagePassing):
         batch: Tensor | None = None,
         pos: Tensor | None = None,
     ) -> Tensor:
-        """Return the values at the start and after each step `[T + 1, N, *]`."""
+        """Return the values at the start and after each step `[T + 1, N, *]`.
+
+        It holds every state anyway, and so ignores `checkpoint`.
+        """
         step, x, wq = self._start(f, edge_index, edge_weight, batch, pos)
         states = [f]
         for index in range(self.num_steps):

@@ -43,8 +43,10 @@ def fit_metrics(
             m = gauss_newton(objective, m, tol, max_iter - _GRADIENT_STEPS)
     if torch.is_grad_enabled() and (q.requires_grad or a.requires_grad):
         m = _attach_gradient(objective, m)
-    floor = torch.diag_embed(torch.full_like(scale, _FLOOR))
-    return m / (scale[:, :, None] * scale[:, None]) + floor, objective.restore(m)
+    metrics = m / (scale[:, :, None] * scale[:, None])
+    # Beside a huge eigenvalue, rounding would swallow the floor.
+    floor = _FLOOR + 4 * torch.finfo(m.dtype).eps * metrics.diagonal(dim1=1, dim2=2).sum(1, True)
+    return metrics + torch.diag_embed(floor.expand_as(scale)), objective.restore(m)
 
 
 def _attach_gradient(objective: Objective, m: Tensor) -> Tensor:

@@ -1,0 +1,151 @@
+"""Train a PointCloudTransformer on shapes, and draw what one point attends to.
+
+With no arguments it samples simple shapes itself. Run it again to resume from its checkpoint.
+"""
+
+import argparse
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+import torch
+import torch_geometric.transforms as T
+from torch.nn.functional import cross_entropy, normalize
+from torch_geometric.data import Data
+from torch_geometric.datasets import GeometricShapes, ModelNet
+from torch_geometric.loader import DataLoader
+from tqdm import tqdm
+
+from pyg_ctxdiff.models import PointCloudTransformer
+
+
+def simple_shapes(count):
+    """Spheres, cubes, cylinders and octahedra of varying proportions and numbers of points."""
+    clouds = []
+    for index in range(count):
+        p = torch.randn(int(torch.randint(300, 500, ())), 3)
+        cylinder = torch.maximum(p[:, :2].norm(dim=1), p[:, 2].abs())
+        size = (p.norm(dim=1), p.abs().amax(1), cylinder, p.abs().sum(1))[index % 4]
+        pos = p / size[:, None] * (0.6 + 0.4 * torch.rand(3))
+        clouds.append(Data(pos=pos / pos.norm(dim=1).max(), y=torch.tensor([index % 4])))
+    return clouds
+
+
+def load(source=None, root=None):
+    """Return the training clouds and the test clouds, each in the unit ball."""
+    if source is None:
+        return simple_shapes(320), simple_shapes(80)
+    if source.endswith(".npz"):
+        arrays = np.load(source)
+        pos, y = torch.tensor(arrays["pos"]).float(), torch.tensor(arrays["y"]).long()
+        clouds = [Data(pos=p, y=label[None]) for p, label in zip(pos, y, strict=True)]
+        parts = [[clouds[i] for i in np.flatnonzero(arrays["split"] == s)] for s in (0, 1)]
+    elif source == "GeometricShapes":
+        parts = [GeometricShapes(root, train, T.SamplePoints(512)) for train in (True, False)]
+    else:
+        parts = [ModelNet(root, source[-2:], train, T.SamplePoints(512)) for train in (True, False)]
+    return [[in_unit_ball(cloud) for cloud in part] for part in parts]
+
+
+def in_unit_ball(cloud):
+    pos = cloud.pos - cloud.pos.mean(0)
+    return Data(pos=normalize(pos, eps=pos.norm(dim=1).max().item() + 1e-30), y=cloud.y)
+
+
+def augment(batch):
+    """Stretch, mirror, shift and jitter each cloud."""
+    scale, shift = 2 * torch.rand(2, batch.num_graphs, 3, device=batch.pos.device) - 1
+    scale = 1.2**scale
+    scale[::2, 0] *= -1
+    pos = batch.pos * scale[batch.batch] + 0.05 * shift[batch.batch]
+    return batch.update({"pos": pos + 0.003 * torch.randn_like(pos)})
+
+
+def train(model, clouds, epochs, checkpoint=None, device="cpu"):
+    loader = DataLoader(clouds, batch_size=32, shuffle=True, drop_last=len(clouds) > 320)
+    optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.05, fused=True)
+    parts, done = {"model": model, "optimizer": optimizer}, 0
+    if checkpoint and checkpoint.exists():
+        state = torch.load(checkpoint, map_location="cpu")
+        for name, part in parts.items():
+            part.load_state_dict(state[name])
+        done = state["epoch"]
+        torch.set_rng_state(state["random"])
+        print(f"Resuming {checkpoint} after epoch {done}")
+
+    model.train()
+    with tqdm(range(done, epochs), "Training", initial=done, total=max(epochs, done)) as bar:
+        for epoch in bar:
+            for step, batch in enumerate(loader):
+                progress = (epoch + (step + 0.5) / len(loader)) / epochs
+                optimizer.param_groups[0]["lr"] = 3e-3 * min(20 * progress, 1 - progress)
+                optimizer.zero_grad()
+                batch = augment(batch.to(device))
+                loss = cross_entropy(model(batch), batch.y, label_smoothing=0.2)
+                loss.backward()
+                optimizer.step()
+            bar.set_postfix(loss=f"{loss.item():.3f}")
+            if checkpoint:
+                state = {name: part.state_dict() for name, part in parts.items()}
+                state |= {"epoch": epoch + 1, "random": torch.get_rng_state()}
+                torch.save(state, f"{checkpoint}.part")  # An interruption spares the last one.
+                Path(f"{checkpoint}.part").replace(checkpoint)
+
+
+@torch.no_grad()
+def accuracy(model, clouds, device="cpu"):
+    batches = (batch.to(device) for batch in DataLoader(clouds, batch_size=64))
+    return sum((model.eval()(b).argmax(1) == b.y).sum().item() for b in batches) / len(clouds)
+
+
+def draw(model, cloud, path):
+    graph = model.cpu().eval().attention(cloud)
+    point = graph.edge_index[1].mode().values  # The centre with the most neighbours.
+    incoming = graph.edge_index[1] == point
+    seen, weights = graph.pos[graph.edge_index[0, incoming]].T, graph.attention[incoming].T
+    figure = plt.figure(figsize=(13, 3.6), layout="constrained")
+    for layer, weight in enumerate(weights, start=1):
+        ax = figure.add_subplot(1, 4, layer, projection="3d", computed_zorder=False)
+        ax.scatter(*cloud.pos.T, s=4, c="0.6")
+        dots = ax.scatter(*seen, s=60, c=weight, vmin=0, vmax=weights.max(), depthshade=False)
+        ax.scatter(*graph.pos[point], s=90, c="red", marker="*")
+        ax.set(title=f"Layer {layer}", aspect="equal", xticks=[], yticks=[], zticks=[])
+    figure.colorbar(dots, ax=figure.axes, label="the red point's attention")
+    figure.savefig(path, dpi=90)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "data",
+        nargs="?",
+        help="ModelNet10, ModelNet40, GeometricShapes, or an .npz file with "
+        "pos [clouds, points, 3], y [clouds] and split [clouds] (0 to train, 1 to test)",
+    )
+    parser.add_argument("--root", help="where PyG keeps the data set; by default data/NAME")
+    parser.add_argument("--preset", choices=("small", "full"), default="small")
+    parser.add_argument("--epochs", type=int, default=10)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument(
+        "--checkpoint", type=Path, help="by default named after the data and preset"
+    )
+    parser.add_argument("--out", default="attention.png")
+    args = parser.parse_args()
+    known = (None, "ModelNet10", "ModelNet40", "GeometricShapes")
+    if args.data not in known and not args.data.endswith(".npz"):
+        parser.error(f"data must be one of {', '.join(known[1:])}, or an .npz file")
+
+    torch.manual_seed(0)
+    name = Path(args.data or "shapes").stem
+    training, test = load(args.data, args.root or f"data/{name}")
+    num_classes = max(int(cloud.y) for cloud in training) + 1
+    model = PointCloudTransformer(num_classes, preset=args.preset).to(args.device)
+    checkpoint = args.checkpoint or Path(f"{name}-{args.preset}.pt")
+    train(model, training, args.epochs, checkpoint, args.device)
+    print(f"Test accuracy: {accuracy(model, test, args.device):.1%}")
+    draw(model, test[len(test) // 4], args.out)
+    print(f"Saved {checkpoint} and {args.out}")
+
+
+if __name__ == "__main__":
+    main()

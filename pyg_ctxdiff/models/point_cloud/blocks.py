@@ -1,0 +1,42 @@
+"""The smaller parts of the point cloud transformer."""
+
+import torch
+from torch import Tensor
+from torch.nn import Linear, Module
+
+from pyg_ctxdiff.graph import Graph, knn, prepare
+from pyg_ctxdiff.kernels import inverse_degree, neighbor_sum
+from pyg_ctxdiff.nn import TMDLayer
+from pyg_ctxdiff.nn.base import dense_block, widen
+
+
+class OffsetTMD(Module):
+    """`OffsetAttention`, with a step of TMD on the values in place of the attention."""
+
+    def __init__(self, channels: int, *, fuse: bool) -> None:
+        super().__init__()
+        self.value = Linear(channels, channels, bias=False)
+        self.tmd = TMDLayer(channels, fuse=fuse)
+        self.feed_forward = dense_block(channels, channels)
+
+    def forward(self, x: Tensor, graph: Graph) -> Tensor:
+        return x + self.feed_forward(x - self.tmd(x, self.value(x), graph))
+
+
+def interpolate(x: Tensor, centres: Tensor, pos: Tensor, batch: Tensor) -> Tensor:
+    """Spread the centres' features to all points, from the three nearest, by 1 / distance²."""
+    source, target = knn(pos[centres], pos, 3, batch[centres], batch)
+    values = widen(x)
+    sqdist = (pos[centres[source]] - pos[target]).square().sum(1).to(values.dtype)
+    weight, csr = 1 / (sqdist + 1e-8), prepare(torch.stack([source, target]), len(pos))._csr
+    padded = torch.nn.functional.pad(values, (0, 0, 0, len(pos) - len(x)))
+    return (neighbor_sum(padded, weight, *csr) * inverse_degree(weight, csr)[:, None]).to(x.dtype)
+
+
+def pool(x: Tensor, batch: Tensor, num_clouds: int) -> Tensor:
+    """Each cloud's maximum, or zeros if it has no points. `batch` must be sorted."""
+    if len(x) == 0:
+        return x.sum(0).expand(num_clouds, -1)
+    starts = torch.searchsorted(batch, torch.arange(num_clouds, device=x.device))
+    rows = torch.arange(len(x), device=x.device)
+    return torch.nn.functional.embedding_bag(rows, widen(x), starts, mode="max").to(x.dtype)

@@ -1,0 +1,176 @@
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import Dropout, LayerNorm, Linear, Module, ModuleList, ReLU, Sequential
+from torch_geometric.data import Data
+from torch_geometric.nn.inits import reset
+
+from pyg_ctxdiff._checks import check_batch, check_choice, check_count, check_positive
+from pyg_ctxdiff.graph import Graph, complete_graph, prepare, radius_graph
+from pyg_ctxdiff.models.point_cloud.blocks import OffsetTMD, interpolate, pool
+from pyg_ctxdiff.models.point_cloud.embedding import NeighborEmbedding
+from pyg_ctxdiff.nn import OffsetAttention
+from pyg_ctxdiff.nn.base import check_features, dense_block
+
+_NUM_LAYERS = 4
+
+
+class _Preset(NamedTuple):
+    widths: tuple[int, int, int, int, int]  # Points, two stages, joined layers, head.
+    ratios: tuple[float, float]
+    k: int
+
+
+# Checkpoints depend on these, so they must not change.
+_PRESETS = {
+    "full": _Preset((64, 128, 256, 1024, 512), (0.5, 0.5), 32),
+    "small": _Preset((32, 64, 96, 256, 256), (0.25, 0.5), 16),
+}
+
+
+class _Embedded(NamedTuple):
+    """The points with their first features, and the centres that the mixing layers work on."""
+
+    pos: Tensor
+    batch: Tensor
+    first: Tensor
+    centres: Tensor
+    x: Tensor
+    graph: Graph
+
+
+class PointCloudTransformer(Module):
+    """Classify point clouds, or each of their points, after Guo et al., *PCT: Point cloud
+    transformer* (2021), with attention on a radius graph in place of all pairs.
+
+    Two stages of farthest-point sampling and neighbour pooling thin each cloud, and four
+    `OffsetAttention` layers mix the centres that are left. Clouds may differ in size. In eval mode
+    the result depends neither on the points' order nor on the rest of the batch.
+
+    Memory is O(N C + E). Time is linear too, but for the sampling, which is quadratic in a cloud's
+    size with a small constant.
+
+    Args:
+        out_channels: The number of classes.
+        in_channels: The number of features `x` that each point has beside its position.
+        preset: `"full"` has PCT's widths; `"small"` trains on a laptop.
+        head: `"cloud"` for a row of logits per cloud, or `"point"` for one per point.
+        mixer: `"attention"`, or `"tmd"` for a `TMDLayer` in its place.
+        radius: The reach of the mixing layers, in the units of `pos`, or `None` for all pairs. The
+            default suits clouds in the unit ball.
+        normalization: That of `OffsetAttention`.
+        fuse: Use the fused kernels, not `message`.
+
+    Shapes:
+        - **input:** `pos` `[N, 3]`, `batch` `[N]`, `x` `[N, in_channels]`; or a `Data` or `Batch`
+        - **output:** `[clouds, out_channels]`, or `[N, out_channels]` with `head="point"`
+
+    Example:
+        >>> model = PointCloudTransformer(10, preset="small")
+        >>> model(torch.rand(300, 3), (torch.arange(300) >= 100).long()).shape
+        torch.Size([2, 10])
+    """
+
+    def __init__(
+        self,
+        out_channels: int,
+        *,
+        in_channels: int = 0,
+        preset: str = "full",
+        head: str = "cloud",
+        mixer: str = "attention",
+        radius: float | None = 0.5,
+        normalization: str = "softmax",
+        fuse: bool = True,
+    ) -> None:
+        super().__init__()
+        widths, ratios, k = _PRESETS[check_choice("preset", preset, _PRESETS)]
+        first, _, channels, joined, hidden = widths
+        self.in_channels = check_count("in_channels", in_channels, minimum=0)
+        self.head = check_choice("head", head, ("cloud", "point"))
+        self.mixer = check_choice("mixer", mixer, ("attention", "tmd"))
+        self.radius = None if radius is None else check_positive("radius", radius)
+
+        self.embed = Sequential(dense_block(3 + in_channels, first), dense_block(first, first))
+        self.stages = ModuleList(
+            NeighborEmbedding(widths[s], widths[s + 1], ratios[s], k, fuse) for s in range(2)
+        )
+        self.layers = ModuleList(
+            OffsetTMD(channels, fuse=fuse)
+            if mixer == "tmd"
+            else OffsetAttention(channels, normalization=normalization, fuse=fuse)
+            for _ in range(_NUM_LAYERS)
+        )
+        self.join = dense_block((_NUM_LAYERS + 1) * channels, joined)
+        self.classify = Sequential(
+            Linear(joined if head == "cloud" else 2 * joined + first, hidden),
+            LayerNorm(hidden),  # Batch statistics would fail on a single cloud.
+            ReLU(),
+            Dropout(0.5),
+            Linear(hidden, check_count("out_channels", out_channels)),
+        )
+
+    def reset_parameters(self) -> None:
+        for module in self.children():
+            reset(module)
+
+    def forward(
+        self, pos: Tensor | Data, batch: Tensor | None = None, *, x: Tensor | None = None
+    ) -> Tensor:
+        num_clouds = getattr(pos, "num_graphs", None)
+        pos, batch, first, centres, x, graph = self._embed(pos, batch, x)
+        features = [x]
+        for layer in self.layers:
+            features.append(layer(features[-1], graph))
+        x = self.join(torch.cat(features, dim=1))
+        clouds = pool(x, batch[centres], num_clouds or (int(batch.max()) + 1 if len(batch) else 0))
+        if self.head == "cloud":
+            return self.classify(clouds)
+        local = interpolate(x, centres, pos, batch)
+        return self.classify(torch.cat([first, local, clouds[batch]], dim=1))
+
+    @torch.no_grad()
+    def attention(
+        self, pos: Tensor | Data, batch: Tensor | None = None, *, x: Tensor | None = None
+    ) -> Data:
+        """Return the graph that the attention ran on, for plots or `inspection.to_networkx`.
+
+        It has the centres' `pos`, `batch` and indices `n_id`, their `edge_index`, and each layer's
+        weights as `attention` `[E, 4]`. Call it in eval mode, like `forward`.
+        """
+        if self.mixer != "attention":
+            raise ValueError(f"a model with mixer={self.mixer!r} has no attention weights")
+        pos, batch, _, centres, x, graph = self._embed(pos, batch, x)
+        weights = []
+        for layer in self.layers:
+            x, (_, alpha) = layer(x, graph, return_attention_weights=True)
+            weights.append(alpha)
+        out = Data(edge_index=graph.edge_index, pos=pos[centres], attention=torch.stack(weights, 1))
+        return out.update({"batch": batch[centres], "n_id": centres})
+
+    @torch.compiler.disable
+    def _embed(self, pos: Tensor | Data, batch: Tensor | None, x: Tensor | None) -> _Embedded:
+        if isinstance(pos, Data):
+            batch = pos.batch if batch is None else batch
+            pos, x = pos.pos, pos.x if x is None and self.in_channels else x
+        pos = inputs = check_features("pos", pos, 3)
+        batch = check_batch("batch", batch, len(pos), pos.device)
+        if self.in_channels or x is not None:
+            x = check_features("x", x, self.in_channels, pos.device)
+            if len(x) != len(pos):
+                raise ValueError(f"'x' must have {len(pos)} rows, as 'pos' has (got {len(x)})")
+            inputs = torch.cat([pos, x], dim=1)
+
+        first = x = self.embed(inputs)
+        centres = torch.arange(len(pos), device=pos.device)
+        for stage in self.stages:
+            x, kept = stage(x, pos[centres], batch[centres])
+            centres = centres[kept]
+        if self.radius is None:
+            edges = complete_graph(batch[centres], loop=True)
+        else:
+            edges = radius_graph(pos[centres], self.radius, batch[centres], loop=True)
+        return _Embedded(pos, batch, first, centres, x, prepare(edges, len(centres)))
