@@ -78,3 +78,12 @@ def test_importing_loads_no_kernels_and_no_extra():
     heavy = "{'pyg_ctxdiff.kernels.cpu', 'sklearn', 'matplotlib'}"
     code = f"import sys, pyg_ctxdiff; print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_the_visiting_order_changes_nothing(monkeypatch):
+    x, csr = torch.randn(300, 64), prepare(torch.randint(300, (2, 400)), 300)._csr
+    w = torch.rand(400)
+    expected = kernels.neighbor_sum(x, w, *csr), kernels.edge_dot(x, x, *csr)
+    monkeypatch.setattr("pyg_ctxdiff.kernels.cpu.order._CACHE_BYTES", 0)
+    found = kernels.neighbor_sum(x, w, *csr), kernels.edge_dot(x, x, *csr)
+    assert_close(found, expected, rtol=0, atol=0)

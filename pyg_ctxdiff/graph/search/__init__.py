@@ -35,7 +35,7 @@ def within(x: Tensor, r: float, batch: Tensor, loop: bool, limit: int) -> Tensor
         return batch.new_empty(2, 0)
     batch = batch.unique(return_inverse=True)[1] if batch.any() else batch
     if on_cpu(x) and x.size(1) <= _TREE_FEATURES:
-        from pyg_ctxdiff.kernels.cpu import tree_search
+        from pyg_ctxdiff.kernels.cpu import tree_radius
 
-        return tree_search.within(x, r, batch, bool(loop), min(limit, 2**62))
+        return tree_radius.within(x, r, batch, bool(loop), min(limit, 2**62))
     return ball.within(x, r, batch, loop, limit)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pyg_ctxdiff.kernels.cpu.lanes import WIDTH, load, store, total, zeros
 from pyg_ctxdiff.kernels.cpu.launch import inlined, kernel, launch
+from pyg_ctxdiff.kernels.cpu.order import visiting_order
 from pyg_ctxdiff.kernels.rows import Rows
 
 
@@ -38,14 +39,16 @@ def edge_max(w: Tensor, rows: Rows) -> Tensor:
 
 def _fill(out: Tensor, function: Callable[..., None], rows: Rows, *inputs: Any) -> Tensor:
     work = len(rows.col) * max(inputs[0].shape[1:].numel(), WIDTH)
-    launch(function, len(rows.ptr) - 1, work, out, *inputs, rows)
+    launch(
+        function, len(rows.ptr) - 1, work, out, *inputs, (visiting_order(inputs[0], rows), *rows)
+    )
     return out
 
 
 @kernel
 def _neighbor_sum(start: int, stop: int, out: ndarray, x: ndarray, w: ndarray, rows: Any) -> None:
-    ptr, col, edge = rows
-    for i in range(start, stop):
+    order, ptr, col, edge = rows
+    for i in order[start:stop]:
         for c in range(0, x.shape[1], WIDTH):
             acc = zeros(x)
             for p in range(ptr[i], ptr[i + 1]):
@@ -55,8 +58,8 @@ def _neighbor_sum(start: int, stop: int, out: ndarray, x: ndarray, w: ndarray, r
 
 @kernel
 def _difference_sum(start: int, stop: int, out: ndarray, x: ndarray, w: ndarray, rows: Any) -> None:
-    ptr, col, edge = rows
-    for i in range(start, stop):
+    order, ptr, col, edge = rows
+    for i in order[start:stop]:
         for c in range(0, x.shape[1], WIDTH):
             acc, own = zeros(x), load(x, i, c)
             for p in range(ptr[i], ptr[i + 1]):
@@ -66,8 +69,8 @@ def _difference_sum(start: int, stop: int, out: ndarray, x: ndarray, w: ndarray,
 
 @kernel
 def _edge_dot(start: int, stop: int, out: ndarray, a: ndarray, b: ndarray, rows: Any) -> None:
-    ptr, col, edge = rows
-    for i in range(start, stop):
+    order, ptr, col, edge = rows
+    for i in order[start:stop]:
         for p in range(ptr[i], ptr[i + 1]):
             acc = load(a, i, 0) * load(b, col[p], 0)
             for c in range(WIDTH, a.shape[1], WIDTH):
@@ -77,16 +80,16 @@ def _edge_dot(start: int, stop: int, out: ndarray, a: ndarray, b: ndarray, rows:
 
 @kernel
 def _edge_sqdist(start: int, stop: int, out: ndarray, x: ndarray, rows: Any) -> None:
-    ptr, col, edge = rows
-    for i in range(start, stop):
+    order, ptr, col, edge = rows
+    for i in order[start:stop]:
         for p in range(ptr[i], ptr[i + 1]):
             out[edge[p]] = sqdist(x, i, col[p])
 
 
 @kernel
 def _edge_sum(start: int, stop: int, out: ndarray, w: ndarray, rows: Any) -> None:
-    ptr, _, edge = rows
-    for i in range(start, stop):
+    order, ptr, _, edge = rows
+    for i in order[start:stop]:
         acc = 0.0
         for p in range(ptr[i], ptr[i + 1]):
             acc += w[edge[p]]
@@ -95,8 +98,8 @@ def _edge_sum(start: int, stop: int, out: ndarray, w: ndarray, rows: Any) -> Non
 
 @kernel
 def _edge_max(start: int, stop: int, out: ndarray, w: ndarray, rows: Any) -> None:
-    ptr, _, edge = rows
-    for i in range(start, stop):
+    order, ptr, _, edge = rows
+    for i in order[start:stop]:
         largest = w.dtype.type(-math.inf)
         for p in range(ptr[i], ptr[i + 1]):
             largest = w[edge[p]] if w[edge[p]] > largest else largest
