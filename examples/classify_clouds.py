@@ -14,7 +14,7 @@ from torch.nn.functional import cross_entropy, normalize
 from torch_geometric.data import Data
 from torch_geometric.datasets import GeometricShapes, ModelNet
 from torch_geometric.loader import DataLoader
-from tqdm import tqdm
+from training import train
 
 from pyg_ctxdiff.models import PointCloudTransformer
 
@@ -61,35 +61,13 @@ def augment(batch):
     return batch.update({"pos": pos + 0.003 * torch.randn_like(pos)})
 
 
-def train(model, clouds, epochs, checkpoint=None, device="cpu"):
-    loader = DataLoader(clouds, batch_size=32, shuffle=True, drop_last=len(clouds) > 320)
-    optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.05, fused=True)
-    parts, done = {"model": model, "optimizer": optimizer}, 0
-    if checkpoint and checkpoint.exists():
-        state = torch.load(checkpoint, map_location="cpu")
-        for name, part in parts.items():
-            part.load_state_dict(state[name])
-        done = state["epoch"]
-        torch.set_rng_state(state["random"])
-        print(f"Resuming {checkpoint} after epoch {done}")
+def fit(model, clouds, device="cpu", **schedule):
+    def loss(batch):
+        batch = augment(batch.to(device))
+        return cross_entropy(model(batch), batch.y, label_smoothing=0.2)
 
-    model.train()
-    with tqdm(range(done, epochs), "Training", initial=done, total=max(epochs, done)) as bar:
-        for epoch in bar:
-            for step, batch in enumerate(loader):
-                progress = (epoch + (step + 0.5) / len(loader)) / epochs
-                optimizer.param_groups[0]["lr"] = 3e-3 * min(20 * progress, 1 - progress)
-                optimizer.zero_grad()
-                batch = augment(batch.to(device))
-                loss = cross_entropy(model(batch), batch.y, label_smoothing=0.2)
-                loss.backward()
-                optimizer.step()
-            bar.set_postfix(loss=f"{loss.item():.3f}")
-            if checkpoint:
-                state = {name: part.state_dict() for name, part in parts.items()}
-                state |= {"epoch": epoch + 1, "random": torch.get_rng_state()}
-                torch.save(state, f"{checkpoint}.part")  # An interruption spares the last one.
-                Path(f"{checkpoint}.part").replace(checkpoint)
+    loader = DataLoader(clouds, batch_size=32, shuffle=True, drop_last=len(clouds) > 320)
+    return train(model, lambda epoch: loader, loss, **schedule)
 
 
 @torch.no_grad()
@@ -141,7 +119,7 @@ def main():
     num_classes = max(int(cloud.y) for cloud in training) + 1
     model = PointCloudTransformer(num_classes, preset=args.preset).to(args.device)
     checkpoint = args.checkpoint or Path(f"{name}-{args.preset}.pt")
-    train(model, training, args.epochs, checkpoint, args.device)
+    fit(model, training, args.device, epochs=args.epochs, checkpoint=checkpoint)
     print(f"Test accuracy: {accuracy(model, test, args.device):.1%}")
     draw(model, test[len(test) // 4], args.out)
     print(f"Saved {checkpoint} and {args.out}")

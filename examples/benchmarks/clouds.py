@@ -2,7 +2,6 @@
 
 import statistics
 import sys
-import time
 from pathlib import Path
 
 import common
@@ -12,7 +11,7 @@ from torch_geometric.data import Data
 from pyg_ctxdiff.models import PointCloudTransformer
 
 sys.path.append(str(Path(__file__).parents[1]))
-from classify_clouds import accuracy, load, train
+from classify_clouds import accuracy, fit, load
 
 VARIANTS = {"radius": {}, "dense": {"radius": None}, "tmd": {"mixer": "tmd"}}
 
@@ -28,7 +27,7 @@ def damage(clouds, jitter=0.0, keep=1.0):
 def main():
     parser = common.parser(__doc__)
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
-    parser.add_argument("--epochs", type=int, default=10)
+    parser.add_argument("--minutes", type=float, default=5)
     parser.add_argument("--seeds", type=int, default=3)
     args = parser.parse_args()
 
@@ -39,20 +38,18 @@ def main():
         "Jitter 0.03": damage(test, 0.03),
         "Half dropped": damage(test, keep=0.5),
     }
-    common.header("Test accuracy, %", *tests, "Minutes", "Parameters")
+    common.header("Test accuracy, %", *tests, "Steps", "Parameters")
     for name in args.variants:
         results = []
         for seed in range(args.seeds):
             torch.manual_seed(seed)
-            model, start = PointCloudTransformer(10, preset="small", **VARIANTS[name]), time.time()
-            train(model, training, args.epochs)
-            minutes = (time.time() - start) / 60
-            results.append([*(100 * accuracy(model, clouds) for clouds in tests.values()), minutes])
-        *scores, minutes = zip(*results, strict=True)
+            model = PointCloudTransformer(10, preset="small", **VARIANTS[name])
+            steps = fit(model, training, minutes=args.minutes)
+            results.append([*(100 * accuracy(model, clouds) for clouds in tests.values()), steps])
+        *scores, steps = zip(*results, strict=True)
         cells = (f"{statistics.mean(s):.1f} ({min(s):.1f}–{max(s):.1f})" for s in scores)
-        common.row(
-            name, *cells, statistics.mean(minutes), sum(p.numel() for p in model.parameters())
-        )
+        size = sum(p.numel() for p in model.parameters())
+        common.row(name, *cells, round(statistics.mean(steps)), size)
 
 
 if __name__ == "__main__":
