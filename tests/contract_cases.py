@@ -8,10 +8,11 @@ import torch
 
 from pyg_ctxdiff import models, nn
 from tests import reference as ref
-from tests import reference_metric, reference_points, reference_propagation
+from tests import reference_few_shot, reference_metric, reference_points, reference_propagation
 
 # What each input is indexed by.
-NODE_INPUTS, EDGE_INPUTS = ("f", "x", "y", "pos", "out"), ("edge_weight", "diffusivity", "flux")
+NODE_INPUTS = ("f", "x", "y", "pos", "out")
+EDGE_INPUTS = ("edge_weight", "diffusivity", "flux", "edge_attr")
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Case:
     moves_features: bool = False
     learned: bool = False  # Then `equation` takes the module first, for its parameters.
     constants: str = ""  # Inputs that get no gradient.
+    edge_mlp: bool = False  # Then it may hold edges × channels.
 
 
 def _diffusion(name, q, **options):
@@ -70,11 +72,11 @@ def _propagation(name, equation, **options):
     )
 
 
-def _learned(layer, *arguments, **options):
-    def make(fuse):
+def _learned(layer, channels, **options):
+    def make(fuse, channels=channels):
         with torch.random.fork_rng():
             torch.manual_seed(0)
-            return layer(*arguments, **options, fuse=fuse).double().eval()
+            return layer(channels, **options, fuse=fuse).double().eval()
 
     return make
 
@@ -100,6 +102,23 @@ def _tmd(name, inputs, **options):
         static="edge_index" in inputs,
         moves_features="edge_index" in inputs,
         learned=True,
+    )
+
+
+def _node_update(channels, fuse):
+    return nn.EdgeNormalizedConv(torch.nn.Linear(3 * channels, channels), fuse=fuse)
+
+
+def _few_shot(equation, **options):
+    return Case(
+        f"FewShotEGNN-{equation.__name__}",
+        _learned(models.FewShotEGNN, 3, hidden_channels=8, **options),
+        "x y",
+        equation,
+        takes_batch=True,
+        static=False,
+        learned=True,
+        constants="y",
     )
 
 
@@ -165,4 +184,23 @@ CASES = [
         static=False,
         learned=True,
     ),
+    Case(
+        "EdgeNormalizedConv",
+        _learned(_node_update, 3),
+        "x edge_index edge_attr",
+        reference_few_shot.nodes,
+        moves_features=True,
+        learned=True,
+    ),
+    Case(
+        "EdgeLabelUpdate",
+        _learned(nn.EdgeLabelUpdate, 3),
+        "x edge_index edge_attr",
+        reference_few_shot.edges,
+        "edge",
+        learned=True,
+        edge_mlp=True,
+    ),
+    _few_shot(reference_few_shot.transductive, tmd=True),
+    _few_shot(reference_few_shot.inductive, transductive=False),
 ]

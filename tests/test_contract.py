@@ -43,6 +43,7 @@ def sample(n=12, edge_index=None, channels=3):
         "edge_weight": 0.2 + 0.35 * random(n)[edge_index].sum(0),
         "diffusivity": 0.1 + 0.4 * random(n)[edge_index].sum(0),
         "flux": random(edge_index.size(1), channels),
+        "edge_attr": 0.1 + random(edge_index.size(1), 2),
     }
 
 
@@ -149,7 +150,7 @@ def test_degenerate_graphs_are_finite(case, kind, backend):
     if kind == "duplicates":
         inputs |= {name: torch.ones_like(inputs[name]) for name in ("f", "x", "pos", "out")}
     if kind == "zero weights":
-        inputs["edge_weight"] *= 0
+        inputs |= {name: 0 * inputs[name] for name in ("edge_weight", "edge_attr")}
     variables = list(leaves(case, inputs).values())
     out = call(case, case.make(fuse=True), inputs)
     assert len(out) == (len(inputs["flux"]) if case.output == "edge" else n)
@@ -192,7 +193,7 @@ def test_bad_input_is_named(case):
         else:
             wrong = [value * torch.nan, value.tolist()]
             wrong += [value[1:]] if name in EDGE_INPUTS else []
-            wrong += [-value] if name in ("edge_weight", "diffusivity") else []
+            wrong += [-value] if name in ("edge_weight", "diffusivity", "edge_attr") else []
         for bad in wrong:
             with pytest.raises((TypeError, ValueError), match=f"'{name}'"):
                 call(case, module, good | {name: bad})
@@ -212,14 +213,14 @@ class LargestTensor(TorchDispatchMode):
         return out
 
 
-@cases(lambda case: "edge_index" in case.inputs and not case.name.startswith("Graph"))
+@cases(lambda case: "edge_index" in case.inputs and not (case.edge_mlp or "Graph" in case.name))
 def test_nothing_has_edges_times_channels(case, monkeypatch):
     monkeypatch.setattr(portable, "CHUNK", 1000)
     monkeypatch.setattr(tangent, "_BLOCK", 1000)
     inputs = sample(60, graphs.random_graph(60, 900)[0], channels=40)
     variables, module = list(leaves(case, inputs).values()), case.make(fuse=True)
     if case.learned:
-        module = type(module)(40).double()
+        module = case.make(fuse=True, channels=40)
     with LargestTensor() as largest:
         out = call(case, module, inputs)
         if variables:

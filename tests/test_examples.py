@@ -20,6 +20,7 @@ ROOT = Path(__file__).parents[1]
 def run(tmp_path, monkeypatch, capsys):
     """Run an example in an empty folder, and return what it printed."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(ROOT / "examples")
     plt.switch_backend("agg")
 
     def run(script, *arguments):
@@ -85,9 +86,17 @@ def test_classify_clouds_resumes(run):
     pos = rng.normal(size=(64, 48, 3)) * np.array([[1, 0.1, 0.1], [1, 1, 0.1]])[y, None]
     np.savez("clouds.npz", pos=pos, y=y, split=np.arange(64) >= 32)
     assert "Resuming" not in run("classify_clouds.py", "clouds.npz", "--epochs", 2)
-    output = run("classify_clouds.py", "clouds.npz", "--epochs", 35)
+    output = run("classify_clouds.py", "clouds.npz", "--epochs", 80)
     assert "after epoch 2" in output
     assert percentages(output)[0] > 90
-    assert percentages(run("classify_clouds.py", "clouds.npz", "--epochs", 35)) == percentages(
-        output
-    )
+    again = run("classify_clouds.py", "clouds.npz", "--epochs", 80)
+    assert percentages(again) == percentages(output)
+
+
+def test_learn_few_shot_resumes(run):
+    run("learn_few_shot.py", "--epochs", 1)
+    output = run("learn_few_shot.py", "--epochs", 1)
+    assert "after epoch 1" in output
+    assert percentages(output)[0] > 55
+    assert len(nx.read_graphml("episode.graphml")) == 30
+    assert plt.imread("episode.png").std() > 0

@@ -158,6 +158,16 @@ def triangles(graph: Graph) -> Tensor:
     return count
 
 
+def pairs(graph: Graph) -> tuple[Tensor, Tensor]:
+    """The edges `[2, E / 2]` of a simple undirected graph one way, and each edge's among them."""
+    if "pairs" not in graph._derived:
+        forward = graph.edge_index[0] < graph.edge_index[1]
+        number = forward.cumsum(0) - 1
+        pair = number.where(forward, number.index_select(0, graph._csr.reverse()))
+        graph._derived["pairs"] = graph.edge_index[:, forward], pair
+    return graph._derived["pairs"]
+
+
 def with_loops(graph: Graph) -> tuple[Graph, Tensor | None]:
     """Add the missing self-loops after the other edges.
 

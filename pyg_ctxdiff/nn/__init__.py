@@ -9,6 +9,8 @@ from pyg_ctxdiff.nn.diffusion.laplacian import AnisotropicLaplacian
 from pyg_ctxdiff.nn.diffusion.local_match import LocalMatchDiffusivity
 from pyg_ctxdiff.nn.diffusion.plain import PlainDiffusivity
 from pyg_ctxdiff.nn.diffusion.smooth import SmoothDiffusivity
+from pyg_ctxdiff.nn.edge_labels.edge_label_update import EdgeLabelUpdate
+from pyg_ctxdiff.nn.edge_labels.edge_normalized_conv import EdgeNormalizedConv
 from pyg_ctxdiff.nn.points.offset_attention import OffsetAttention
 from pyg_ctxdiff.nn.tmd.tmd_layer import TMDLayer
 
@@ -16,6 +18,8 @@ __all__ = [
     "AnisotropicLaplacian",
     "ConsistentDiffusivity",
     "ContextDiffusion",
+    "EdgeLabelUpdate",
+    "EdgeNormalizedConv",
     "GraphDivergence",
     "GraphGradient",
     "KNNAffinity",

@@ -69,6 +69,12 @@ def widen(values: Tensor) -> Tensor:
     return values if values.dtype == torch.float64 else values.float()
 
 
+def normalize_rows(values: Tensor) -> Tensor:
+    """Scale non-negative rows to sum to 1. Rows of zeros stay."""
+    total = values.sum(1, keepdim=True)
+    return values / torch.where(total > 0, total, 1)
+
+
 def safe_sqrt(values: Tensor) -> Tensor:
     """The square root, with a gradient of 0 in place of NaN at 0."""
     positive = values > 0

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from pyg_ctxdiff.models.label_propagation.groups import Groups
 from pyg_ctxdiff.models.label_propagation.problem import Problem
+from pyg_ctxdiff.nn.base import normalize_rows
 
 # The sharpness of the softmax that stands in for the argmax when sizes are counted.
 _HINT_SHARPNESS, _PRIOR_SHARPNESS = 12.0, 20.0
@@ -41,10 +42,10 @@ class ClassSizes:
 
     def enforce(self, scores: Tensor) -> Tensor:
         """Turn non-negative scores into rows that sum to 1, and that meet sizes insisted on."""
-        scores = normalize(scores.clamp(min=0))
+        scores = normalize_rows(scores.clamp(min=0))
         if not self.insist:
             return scores
-        return normalize(soft_argmax(self.balance(scores), self.allowed, _PRIOR_SHARPNESS))
+        return normalize_rows(soft_argmax(self.balance(scores), self.allowed, _PRIOR_SHARPNESS))
 
     def _nudge(self, odds: Tensor) -> Tensor:
         """Sinkhorn's scaling damped by a square root, which moves only doubtful nodes."""
@@ -57,7 +58,7 @@ class ClassSizes:
     def _meet(self, odds: Tensor) -> Tensor:
         """Damped Newton steps, which unlike Sinkhorn's do not stall when few nodes are in doubt."""
         groups, shift, squares = self.groups, torch.zeros_like(self.target), odds.square()
-        target = normalize(self.target) * groups.size[:, None]
+        target = normalize_rows(self.target) * groups.size[:, None]
         for _ in range(10):
             factor = shift.exp()
             scale = groups.project(odds, factor).reciprocal_()
@@ -92,9 +93,3 @@ def soft_argmax(scores: Tensor, allowed: Tensor, sharpness: float) -> Tensor:
     """exp(sharpness × (score − the row's best)) on the allowed classes, never subnormal."""
     logits = torch.add((allowed - 1) * 1e30, scores, alpha=sharpness)
     return logits.sub_(logits.amax(1, keepdim=True)).clamp_(min=-30).exp_().mul_(allowed)
-
-
-def normalize(scores: Tensor) -> Tensor:
-    """Scale rows to sum to 1. Rows of zeros stay."""
-    total = scores.sum(1, keepdim=True)
-    return scores / torch.where(total > 0, total, 1)

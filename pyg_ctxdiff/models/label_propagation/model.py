@@ -17,11 +17,11 @@ from pyg_ctxdiff._checks import check_batch, check_choice, check_count, check_po
 from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, edge_weights, prepare_for
 from pyg_ctxdiff.kernels import difference_sum
 from pyg_ctxdiff.models.label_propagation import balance, poisson
-from pyg_ctxdiff.models.label_propagation.labels import read_labels, read_prior
 from pyg_ctxdiff.models.label_propagation.poisson import Outcome, PoissonFlow
 from pyg_ctxdiff.models.label_propagation.problem import Problem, split
+from pyg_ctxdiff.models.labels import best_class, read_labels, read_prior
 from pyg_ctxdiff.nn import ConsistentDiffusivity, ContextDiffusion
-from pyg_ctxdiff.nn.base import FusedMessagePassing
+from pyg_ctxdiff.nn.base import FusedMessagePassing, normalize_rows
 from pyg_ctxdiff.nn.diffusion.resolver import (
     bind,
     check_consistent,
@@ -204,7 +204,7 @@ class ContextLabelPropagation(FusedMessagePassing):
         labels = read_labels(y, mask, num_classes)
         graph = prepare_for(labels, edge_index)
         dtype = _score_dtype(y, graph.edge_weight if edge_weight is None else edge_weight)
-        labels = balance.normalize(labels.to(torch.promote_types(dtype, torch.float32)))
+        labels = normalize_rows(labels.to(torch.promote_types(dtype, torch.float32)))
         weight = edge_weights(graph, edge_weight, labels)
         batch = _check_graphs(batch, graph)
         if len(labels) == 0:
@@ -289,13 +289,6 @@ class ContextLabelPropagation(FusedMessagePassing):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.diffusivity}, method={self.method!r})"
-
-
-def best_class(scores: Tensor) -> Tensor:
-    if scores.numel() == 0:
-        return scores.new_empty(0, dtype=torch.long)
-    best, index = scores.max(1)
-    return index.masked_fill_(best == 0, -1)
 
 
 def _score_dtype(y: Tensor, weight: Any) -> torch.dtype:

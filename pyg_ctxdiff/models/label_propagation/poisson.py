@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 
 from pyg_ctxdiff.kernels import edge_sqdist, edge_sum
-from pyg_ctxdiff.models.label_propagation.balance import ClassSizes, normalize, soft_argmax
+from pyg_ctxdiff.models.label_propagation.balance import ClassSizes, soft_argmax
 from pyg_ctxdiff.models.label_propagation.problem import Problem
 from pyg_ctxdiff.models.label_propagation.solver import conjugate_gradients
+from pyg_ctxdiff.nn.base import normalize_rows
 
 SIGMA = 1.25  # In units of the typical difference across an edge.
 _FLOOR = 0.01  # Added to the diffusivity, so that no edge closes completely.
@@ -131,7 +132,7 @@ class PoissonFlow:
         nodes = labels.any(1).nonzero()[:, 0]
         given = _LABEL_VOTES * labels[nodes]
         rate = (_VOTE_STEP_SIZE / self._degree(weight))[:, None].expand_as(g).contiguous()
-        votes = normalize(soft_argmax(sizes.balance(g), sizes.allowed, _VOTE_SHARPNESS))
+        votes = normalize_rows(soft_argmax(sizes.balance(g), sizes.allowed, _VOTE_SHARPNESS))
         for _ in range(_VOTE_STEPS):
             votes[nodes] = given
             votes.addcmul_(rate, self.flux(votes, weight), value=-1)

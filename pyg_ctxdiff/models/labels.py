@@ -1,4 +1,4 @@
-"""Reading the labels and class priors that a user gives."""
+"""Reading the labels and class priors that a user gives, and the classes that scores give."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ def read_labels(y: Any, mask: Any, num_classes: int | None) -> Tensor:
     if y.dim() == 1:
         y = check_integers("y", y.long() if y.dtype == torch.bool else y)
     known = y >= 0 if y.dim() == 1 else (y != 0).any(1)
-    nodes = known.nonzero()[:, 0] if mask is None else _read_mask(mask, y)
+    nodes = known.nonzero()[:, 0] if mask is None else read_mask("mask", mask, y)
     if len(nodes) == 0 and len(y) > 0:
         raise ValueError(f"'{'y' if mask is None else 'mask'}' marks no node as labelled")
     if not known[nodes].all():
@@ -66,17 +66,26 @@ def read_prior(prior: Any, labels: Tensor, batch: Tensor) -> Tensor:
     return prior
 
 
-def _read_mask(mask: Any, y: Tensor) -> Tensor:
-    check_tensor("mask", mask, y.device)
+def read_mask(name: str, mask: Any, y: Tensor) -> Tensor:
+    """Return the indices of the nodes that booleans or indices mark."""
+    check_tensor(name, mask, y.device)
     if mask.dtype in (torch.bool, torch.uint8):  # As in torch's own indexing.
         if mask.shape != (len(y),):
-            raise ValueError(f"'mask' must have shape [{len(y)}] (got {list(mask.shape)})")
+            raise ValueError(f"'{name}' must have shape [{len(y)}] (got {list(mask.shape)})")
         return mask.nonzero()[:, 0]
-    nodes = check_integers("mask", mask)
+    nodes = check_integers(name, mask)
     if nodes.dim() != 1:
-        raise ValueError(f"'mask' must be a vector (got shape {list(mask.shape)})")
+        raise ValueError(f"'{name}' must be a vector (got shape {list(mask.shape)})")
     if ((nodes < 0) | (nodes >= len(y))).any():
-        raise ValueError(f"'mask' holds an index that is out of range for {len(y)} nodes")
+        raise ValueError(f"'{name}' holds an index that is out of range for {len(y)} nodes")
     if len(nodes) == len(y) > 2 and nodes.max() <= 1:
-        raise ValueError("'mask' holds a 0 or 1 for each node, as integers; pass mask.bool()")
+        raise ValueError(f"'{name}' holds a 0 or 1 for each node, as integers; pass {name}.bool()")
     return nodes
+
+
+def best_class(scores: Tensor) -> Tensor:
+    """Each row's best class, or -1 for a row of zeros."""
+    if scores.numel() == 0:
+        return scores.new_empty(0, dtype=torch.long)
+    best, index = scores.max(1)
+    return index.masked_fill_(best == 0, -1)

@@ -1,0 +1,77 @@
+"""Few-shot accuracy on Omniglot's evaluation alphabets, against a prototypical network."""
+
+import statistics
+import sys
+from itertools import product
+from pathlib import Path
+
+import common
+import torch
+
+from pyg_ctxdiff.episodes import Episodes
+from pyg_ctxdiff.models import ContextLabelPropagation, FewShotEGNN
+from pyg_ctxdiff.nn import KNNAffinity
+
+sys.path.append(str(Path(__file__).parents[1]))
+from learn_few_shot import Encoder, accuracy, fit, load, prototype_logits
+
+
+@torch.no_grad()
+def encode(module, images):
+    return torch.cat([module(part) for part in images.split(500)])
+
+
+def trained(args, training, test, seed, layers_every=10, **options):
+    """A model on ready features, the test images' features, and the number of steps."""
+    torch.manual_seed(seed)
+    model = FewShotEGNN(128, encoder=Encoder(args.bfloat16), **options)
+    steps = fit(model, *training, layers_every=layers_every, minutes=args.minutes)
+    features, model.encoder = encode(model.eval().encoder, test[0]), None
+    return model, features, steps
+
+
+def nearest_prototype(batch):
+    return torch.cat([prototype_logits(e.x, e).argmax(1) for e in batch.to_data_list()])
+
+
+def propagate(batch):
+    edge_index, weight = KNNAffinity()(batch.x, batch.batch)
+    return ContextLabelPropagation().predict(batch, edge_index, edge_weight=weight)
+
+
+def compare(args, training, test):
+    """The prototypical network is the same encoder and projection, and has all of the time."""
+    model, features, steps = trained(args, training, test, 0)
+    peer, peer_features, peer_steps = trained(args, training, test, 0, layers_every=None)
+    embeddings = encode(peer.embed, peer_features)
+    print(f"Steps: {steps} for FewShotEGNN, {peer_steps} for the prototypical network")
+    common.header("Accuracy, %", "FewShotEGNN", "Prototypical network", "The same, propagated")
+    methods = (model.predict, features), (nearest_prototype, embeddings), (propagate, embeddings)
+    for way, queries, uneven in [*product([5], [1, 5, 15], [2]), *product([20], [15], [2, None])]:
+        options = {"way": way, "queries": queries, "concentration": uneven}
+        results = (accuracy(f, Episodes(x, test[1], 1000, **options)) for f, x in methods)
+        title = f"{way}-way, {queries} queries a class, {'uneven' if uneven else 'even'}"
+        common.row(title, *(f"{mean:.2f} ± {margin:.2f}" for mean, margin in results))
+
+
+def ablate(args, training, test):
+    common.header("5-way accuracy, %", "5 queries a class", "15 queries a class", "Steps")
+    for transductive, tmd in product([True, False], [False, True]):
+        results, options = [], {"transductive": transductive, "tmd": tmd}
+        for seed in range(3):
+            model, x, steps = trained(args, training, test, seed, **options)
+            episodes = (Episodes(x, test[1], 1000, queries=q, concentration=2) for q in (5, 15))
+            results.append([*(accuracy(model.predict, e)[0] for e in episodes), steps])
+        *scores, steps = zip(*results, strict=True)
+        cells = (f"{statistics.mean(s):.2f} ({min(s):.2f}–{max(s):.2f})" for s in scores)
+        title = ("Transductive" if transductive else "Inductive") + ", with TMD" * tmd
+        common.row(title, *cells, round(statistics.mean(steps)))
+
+
+if __name__ == "__main__":
+    parser = common.parser(__doc__)
+    parser.add_argument("--ablate", action="store_true", help="compare the model's options instead")
+    parser.add_argument("--minutes", type=float, default=20, help="of training, for each model")
+    parser.add_argument("--bfloat16", action="store_true", help="in the encoder")
+    args = parser.parse_args()
+    (ablate if args.ablate else compare)(args, *load(args.data / "omniglot_28.npz"))

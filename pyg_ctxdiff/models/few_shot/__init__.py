@@ -1,0 +1,1 @@
+"""Few-shot learning with the edge-labeling GNN."""

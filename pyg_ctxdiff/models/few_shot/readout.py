@@ -1,0 +1,35 @@
+"""From edge labels to class probabilities, and the losses on both."""
+
+import torch
+from torch import Tensor
+
+from pyg_ctxdiff.kernels import edge_dot, neighbor_sum
+from pyg_ctxdiff.models.few_shot.layout import Layout
+from pyg_ctxdiff.nn.base import normalize_rows
+
+_FLOOR = 1e-20  # Keeps logarithms and quotients finite.
+
+
+def class_scores(layout: Layout, edge_attr: Tensor) -> Tensor:
+    """Each node's mean label on its edges from each class's supports, scaled to sum to 1."""
+    labels, csr, same = layout.labels, layout.graph._csr, edge_attr[:, 0]
+    count = neighbor_sum(labels, torch.ones_like(same), *csr)
+    scores = normalize_rows(neighbor_sum(labels, same + _FLOOR, *csr) / count.where(count > 0, 1))
+    return torch.where(labels.any(1, keepdim=True), labels, scores)
+
+
+def edge_loss(layout: Layout, edge_labels: list[Tensor], truth: Tensor) -> Tensor:
+    """`truth` has a row per node, of zeros for an unlabelled support."""
+    ends = layout.graph.edge_index
+    same = edge_dot(truth, truth, *layout.graph._csr).clamp(max=1)
+    counted = layout.query[ends].any(0) & truth.any(1)[ends].all(0)
+    weight = torch.stack([same, 1 - same], dim=1) * counted[:, None]
+    weight = weight / weight.sum(0).clamp(min=1)
+    *earlier, last = (-(weight * (e + _FLOOR).log()).sum() for e in edge_labels)
+    return last + sum(earlier) / 2
+
+
+def class_loss(scores: Tensor, truth: Tensor, query: Tensor) -> Tensor:
+    """`scores` has a row per sample. A score is 0 only for a class that has no support."""
+    weight = truth[:, : scores.size(1)] * query[: len(scores), None] * (scores > 0)
+    return -(weight * (scores + _FLOOR).log()).sum() / weight.sum().clamp(min=1)

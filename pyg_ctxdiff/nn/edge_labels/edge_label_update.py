@@ -1,0 +1,96 @@
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+from torch.nn import LeakyReLU, Linear, Module, Sequential
+from torch_geometric.nn.inits import reset
+
+from pyg_ctxdiff._checks import check_count
+from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, pairs, prepare_for
+from pyg_ctxdiff.kernels import edge_sum, inverse_degree
+from pyg_ctxdiff.nn.base import FusedMessagePassing, check_features, normalize_rows, widen
+from pyg_ctxdiff.nn.edge_labels.channels import check_edge_labels
+
+_SUREST = 20.0  # Beyond this logit, a few layers' products would underflow float32.
+
+
+class EdgeLabelUpdate(FusedMessagePassing):
+    r"""The edge update of Kim et al., *Edge-labeling graph neural network for few-shot learning*
+    (CVPR 2019). With :math:`s_{ij1} = \operatorname{sigmoid}(\mathrm{MLP}(|x_i - x_j|))` and
+    :math:`s_{ij2} = 1 - s_{ij1}`,
+
+    .. math:: \bar e_{ijd} = s_{ijd} e_{ijd} \frac{\sum_k e_{ikd}}{\sum_k s_{ikd} e_{ikd}}, \qquad
+        e'_{ijd} = \bar e_{ijd} / (\bar e_{ij1} + \bar e_{ij2}).
+
+    A zero denominator gives zeros, and the MLP's logit is held within ±20. The values of a sparse
+    adjacency matrix are ignored. It costs O(E C H) time and O(E (C + H)) memory, for an MLP of
+    width H. On an undirected graph the MLP runs once for an edge and its reverse.
+
+    Args:
+        channels: The number of features C.
+        hidden_channels: The width H of the default MLP.
+        nn: Your own MLP, from `[*, C]` to a logit per row.
+        fuse: Share the work of an edge and its reverse, and so bypass `edge_update`.
+
+    Shapes:
+        - **input:** `x` `[N, C]`, `edge_index` `[2, E]`, non-negative `edge_attr` `[E, 2]`
+        - **output:** `[E, 2]`
+
+    Example:
+        >>> edge, known = torch.tensor([[0], [1]]), torch.tensor([[1.0, 0.0]])
+        >>> EdgeLabelUpdate(4)(torch.randn(2, 4), edge, known).tolist()
+        [[1.0, 0.0]]
+    """
+
+    def __init__(
+        self,
+        channels: int,
+        *,
+        hidden_channels: int = 32,
+        nn: Module | None = None,
+        fuse: bool = True,
+    ) -> None:
+        super().__init__(fuse)
+        self.channels = check_count("channels", channels)
+        width = check_count("hidden_channels", hidden_channels)
+        if nn is None:
+            nn = Sequential(Linear(channels, width), LeakyReLU(inplace=True), Linear(width, 1))
+        self.nn = nn
+        self.explain = False  # It sends no messages for an edge mask to weigh.
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        reset(self.nn)
+
+    def forward(self, x: Tensor, edge_index: Adjacency, edge_attr: Tensor) -> Tensor:
+        x = check_features("x", x, self.channels)
+        graph, like = prepare_for(x, edge_index), widen(x[:0])
+        same, different = check_edge_labels(edge_attr, graph, like).unbind(1)
+        logit = self._logits(x, graph).to(like.dtype).clamp(-_SUREST, _SUREST)
+        same = _reweigh(same, logit.sigmoid(), graph)
+        different = _reweigh(different, (-logit).sigmoid(), graph)
+        return normalize_rows(torch.stack([same, different], dim=1)).to(x.dtype)
+
+    def edge_update(self, x_i: Tensor, x_j: Tensor) -> Tensor:
+        logit = self.nn((x_i - x_j).abs())
+        if logit.shape not in ((len(x_i),), (len(x_i), 1)):
+            raise ValueError(f"'nn' must return one logit per row (got {list(logit.shape)})")
+        return logit.flatten()
+
+    def _logits(self, x: Tensor, graph: Graph) -> Tensor:
+        if self._fused and graph._simple and not torch.compiler.is_compiling():
+            (source, target), pair = pairs(graph)
+            ends = x.index_select(0, target), x.index_select(0, source)
+            return self.edge_update(*ends).index_select(0, pair)
+        # edge_updater_type: (x: Tensor)
+        return self.edge_updater(graph.edge_index, x=x)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.channels})"
+
+
+def _reweigh(e: Tensor, s: Tensor, graph: Graph) -> Tensor:
+    """Multiply a channel by s, and restore its sum into each node."""
+    weighed = s * e
+    scale = edge_sum(e, *graph._csr) * inverse_degree(weighed, graph._csr)
+    return weighed * scale.index_select(0, graph.edge_index[1])
