@@ -4,16 +4,19 @@ With no arguments it samples simple shapes itself. Run it again to resume from i
 """
 
 import argparse
+import math
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
 import torch
 import torch_geometric.transforms as T
-from torch.nn.functional import cross_entropy, normalize
+from torch.nn.functional import cross_entropy, normalize, one_hot
+from torch.utils.data import WeightedRandomSampler
 from torch_geometric.data import Data
 from torch_geometric.datasets import GeometricShapes, ModelNet
 from torch_geometric.loader import DataLoader
+from torch_geometric.utils import scatter
 from training import train
 
 from pyg_ctxdiff.models import PointCloudTransformer
@@ -61,12 +64,33 @@ def augment(batch):
     return batch.update({"pos": pos + 0.003 * torch.randn_like(pos)})
 
 
-def fit(model, clouds, device="cpu", **schedule):
-    def loss(batch):
-        batch = augment(batch.to(device))
-        return cross_entropy(model(batch), batch.y, label_smoothing=0.2)
+def splice(batch, num_classes):
+    """Drop some points, and in half of the batches pass a slice of each cloud to the next one.
 
-    loader = DataLoader(clouds, batch_size=32, shuffle=True, drop_last=len(clouds) > 320)
+    Return the points, their clouds, and each class's share of each cloud.
+    """
+    device, count = batch.pos.device, batch.num_graphs
+    share = 0.6 + 0.4 * torch.rand(count, device=device)
+    kept = torch.rand(batch.num_nodes, device=device) < share[batch.batch]
+    pos, cloud = batch.pos[kept], batch.batch[kept]
+    classes = one_hot(batch.y[cloud], num_classes).float()
+    if torch.rand(()) < 0.5:
+        beyond = pos @ normalize(torch.randn(3, device=device), dim=0) > 0.4 * torch.rand(()).item()
+        cloud = (cloud + beyond) % count
+    return pos, cloud, scatter(classes, cloud, reduce="mean")
+
+
+def fit(model, clouds, device="cpu", **schedule):
+    """Rare classes are drawn nearly as often as common ones."""
+    y = torch.cat([cloud.y for cloud in clouds])
+    sizes = y.bincount()
+    sampler = WeightedRandomSampler(sizes[y] ** -0.75, 32 * math.ceil(len(y) / 32))
+    loader = DataLoader(clouds, batch_size=32, sampler=sampler)
+
+    def loss(batch):
+        pos, cloud, shares = splice(augment(batch.to(device)), len(sizes))
+        return cross_entropy(model(pos, cloud), shares, label_smoothing=0.2)
+
     return train(model, lambda epoch: loader, loss, **schedule)
 
 
@@ -107,7 +131,7 @@ def main():
     parser.add_argument(
         "--checkpoint", type=Path, help="by default named after the data and preset"
     )
-    parser.add_argument("--out", default="attention.png")
+    parser.add_argument("--out", type=Path, default="attention.png")
     args = parser.parse_args()
     known = (None, "ModelNet10", "ModelNet40", "GeometricShapes")
     if args.data not in known and not args.data.endswith(".npz"):
@@ -116,6 +140,9 @@ def main():
     torch.manual_seed(0)
     name = Path(args.data or "shapes").stem
     training, test = load(args.data, args.root or f"data/{name}")
+    if not (training and test):
+        parser.error("'split' must mark some clouds with 0 and some with 1")
+    args.out.parent.mkdir(parents=True, exist_ok=True)
     num_classes = max(int(cloud.y) for cloud in training) + 1
     model = PointCloudTransformer(num_classes, preset=args.preset).to(args.device)
     checkpoint = args.checkpoint or Path(f"{name}-{args.preset}.pt")

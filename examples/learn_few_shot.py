@@ -140,6 +140,7 @@ def main():
 
     torch.manual_seed(0)
     training, test = load(args.data)
+    args.out.parent.mkdir(parents=True, exist_ok=True)
     episodes = Episodes(*test, 200, way=5, queries=5, concentration=2)
     model = FewShotEGNN(128, encoder=Encoder(args.bfloat16), tmd=args.tmd).to(args.device)
     name = Path(args.data or "digits").stem + "-tmd" * args.tmd

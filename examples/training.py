@@ -13,6 +13,8 @@ def train(model, loader, loss, *, epochs=None, minutes=None, checkpoint=None, lr
     `loader(epoch)` gives an epoch's batches. The learning rate warms up, then falls to zero.
     Minutes are processor time per thread, so that other programs do not shorten the training.
     """
+    if (minutes if epochs is None else epochs) <= 0:
+        raise ValueError("there must be more than 0 epochs or minutes to train for")
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.05, fused=True)
     done = {"epoch": 0, "steps": 0, "seconds": 0.0}
     if checkpoint and checkpoint.exists():

@@ -21,7 +21,7 @@ def dense_nodes(layer, x, e):
 
 
 def dense_edges(layer, x, e):
-    logit = layer.nn((x[:, None] - x).abs().flatten(0, 1)).view(len(x), len(x)).clamp(-20, 20)
+    logit = layer.nn((x[:, None] - x).abs().flatten(0, 1)).view(len(x), len(x))
     weighed = torch.stack([logit, -logit]).sigmoid() * e
     weighed = _quotient(weighed * e.sum(2, keepdim=True), weighed.sum(2, keepdim=True))
     return _quotient(weighed, weighed.sum(0))

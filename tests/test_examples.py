@@ -93,10 +93,31 @@ def test_classify_clouds_resumes(run):
     assert percentages(again) == percentages(output)
 
 
-def test_learn_few_shot_resumes(run):
-    run("learn_few_shot.py", "--epochs", 1)
+def test_resumed_training_equals_uninterrupted_training(run):
+    from training import train
+
+    def weights(checkpoint, fails_at=None):
+        def loader(epoch):
+            if epoch == fails_at:
+                raise InterruptedError
+            return torch.randn(3, 5, 4)
+
+        model = torch.nn.Linear(4, 1)
+        train(model, loader, lambda x: model(x).square().sum(), epochs=4, checkpoint=checkpoint)
+        return model.weight
+
+    torch.manual_seed(1)
+    with torch.device("cpu"):
+        expected = weights(None)
+        torch.manual_seed(1)
+        with pytest.raises(InterruptedError):
+            weights(Path("model.pt"), fails_at=2)
+        assert torch.equal(weights(Path("model.pt")), expected)
+
+
+def test_learn_few_shot(run):
     output = run("learn_few_shot.py", "--epochs", 1)
-    assert "after epoch 1" in output
+    assert Path("digits-few-shot.pt").exists()
     assert percentages(output)[0] > 55
     assert len(nx.read_graphml("episode.graphml")) == 30
     assert plt.imread("episode.png").std() > 0

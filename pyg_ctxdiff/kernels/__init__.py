@@ -9,6 +9,7 @@ from pyg_ctxdiff.kernels.csr import CSR, sort_edges
 from pyg_ctxdiff.kernels.primitives import (
     difference_sum,
     edge_dot,
+    edge_max,
     edge_sqdist,
     edge_sum,
     inverse_degree,
@@ -24,6 +25,7 @@ __all__ = [
     "difference_sum",
     "edge_dot",
     "edge_log_softmax",
+    "edge_max",
     "edge_softmax",
     "edge_sqdist",
     "edge_sum",

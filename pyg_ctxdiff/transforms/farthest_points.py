@@ -1,3 +1,4 @@
+import numpy as np
 from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
@@ -8,7 +9,7 @@ from pyg_ctxdiff.transforms.edges import drop_edges, refuse_batch
 
 
 class FarthestPoints(BaseTransform):
-    """Keep the points of `pos` that `fps` chooses, with every tensor that has a row per point.
+    """Keep the points of `pos` that `fps` chooses, with whatever else has a row per point.
 
     Edges and faces are dropped, so build the graph afterwards.
 
@@ -36,6 +37,10 @@ class FarthestPoints(BaseTransform):
         for key, value in data.items():
             if isinstance(value, Tensor) and value.shape[:1] == pos.shape[:1]:
                 data[key] = value[index]
+            elif isinstance(value, np.ndarray) and value.shape[:1] == pos.shape[:1]:
+                data[key] = value[index.tolist()]
+            elif isinstance(value, list) and len(value) == len(pos):
+                data[key] = [value[i] for i in index.tolist()]
         if "num_nodes" in data:
             data.num_nodes = len(index)
         return data

@@ -8,7 +8,6 @@ from pyg_ctxdiff import kernels
 from pyg_ctxdiff.graph import prepare
 from pyg_ctxdiff.kernels import portable
 from pyg_ctxdiff.kernels.cpu import launch
-from pyg_ctxdiff.kernels.primitives import edge_max
 from tests import graphs
 from tests import reference as ref
 
@@ -83,8 +82,8 @@ def test_the_maximum_and_its_opcheck(backend):
     edges, csr, (w,) = problem("edge_sum", 12, 10, 1)
     w = w.detach()
     expected = w.new_full((12,), -torch.inf).scatter_reduce(0, edges[1], w, "amax")
-    assert torch.equal(edge_max(w, *csr), expected)
-    assert set(torch.library.opcheck(edge_max, (w, *csr)).values()) == {"SUCCESS"}
+    assert torch.equal(kernels.edge_max(w, *csr), expected)
+    assert set(torch.library.opcheck(kernels.edge_max, (w, *csr)).values()) == {"SUCCESS"}
 
 
 def test_opcheck_of_the_sort(backend):

@@ -120,6 +120,28 @@ def test_it_learns_and_carries_over_to_another_way_and_shot(options):
     assert before < 0.5 < 0.85 < accuracy()
 
 
+def test_stating_the_defaults_changes_nothing():
+    model, data = make(transductive=False), episode(unlabelled=(1, 1, 1))
+    assert_close(model(data, mask=data.train_mask), model(data))
+    assert_close(model.loss(data, num_classes=8), model.loss(data))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_a_model_in_half_precision(dtype):
+    model, data = FewShotEGNN(6, tmd=True).to(dtype), episode()
+    out = model(data.x.to(dtype), data.y, data.train_mask)
+    assert_close(out, model.double()(data).to(dtype), atol=0.1, rtol=0)
+
+
+@every_mode
+def test_steep_edge_networks_keep_gradients_finite(options):
+    model, data = FewShotEGNN(6, num_layers=8, **options), episode((2, 2, 1))
+    for layer in model.layers:
+        layer.edges.nn.log_slope.data.fill_(5)
+    model.loss(data.x.float(), data.y, data.train_mask).backward()
+    assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
+
+
 def test_an_episode_without_a_label_is_predicted_as_minus_one():
     batch = Batch.from_data_list([episode(), episode(shots=(0, 0, 0))])
     assert torch.equal(make().predict(batch) == -1, batch.batch == 1)
@@ -127,8 +149,10 @@ def test_an_episode_without_a_label_is_predicted_as_minus_one():
 
 def test_an_episode_exports_to_networkx(tmp_path):
     model, data = make(), episode()
+    data.node_sample = torch.arange(100, 112)
     nx.write_graphml(to_networkx(model.annotate(data)), tmp_path / "episode.graphml")
     graph = nx.read_graphml(tmp_path / "episode.graphml", node_type=int)
+    assert graph.nodes[3]["node_sample"] == 103
     assert [graph.nodes[n]["pred"] for n in range(12)] == model.predict(data).tolist()
     for layer, e in enumerate(reference.edge_labels(model, data.x, known(data)), start=1):
         matrix = nx.to_numpy_array(graph, range(12), weight=f"edge_label[{layer}]")
@@ -156,3 +180,7 @@ def test_errors():
         FewShotEGNN(5, encoder=Flatten())(data)
     with pytest.raises(ValueError, match="'edge_share'"):
         make().loss(data, edge_share=2)
+    with pytest.raises(ValueError, match="needs queries: pass 'mask'"):
+        make().loss(data.x, data.y)
+    with pytest.raises(ValueError, match="the class of each query"):
+        make().loss(data.x, data.y.where(data.train_mask, -1))

@@ -81,5 +81,10 @@ def test_errors():
         small()(torch.rand(2, 9, 3))
     with pytest.raises(TypeError, match="'x' must be a tensor"):
         small(in_channels=2)(Data(pos=torch.rand(9, 3)))
+    with pytest.raises(ValueError, match="'softmax', 'pct'"):
+        small(mixer="tmd", normalization="ptc")
+    for radius in (2.0, None):
+        with pytest.raises(ValueError, match=f"'radius' = {radius} gives more than 50 edges"):
+            small(radius=radius, max_edges=50)(torch.rand(99, 3))
     with pytest.raises(ValueError, match="no attention weights"):
         small(mixer="tmd").attention(torch.rand(9, 3))

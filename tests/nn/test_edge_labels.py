@@ -16,6 +16,13 @@ def test_the_edge_update_by_hand():
     assert_close(layer(x, edges, torch.full((2, 2), 0.5)), torch.stack([same, 1 - same], dim=1))
 
 
+def test_logits_far_below_zero_still_tell_edges_apart():
+    """s is in the ratio 3 : 1, so ē₁ = (¾, ¼), beside ē₂ = (½, ½)."""
+    layer = EdgeLabelUpdate(1, nn=lambda difference: difference - 200)
+    x, edges = torch.tensor([[1.0], [3.0], [1.0]]).log(), torch.tensor([[1, 2], [0, 0]])
+    assert_close(layer(x, edges, torch.full((2, 2), 0.5))[:, 0], torch.tensor([0.6, 1 / 3]))
+
+
 def test_one_way_edges_and_loops_equal_the_equations():
     x, edges = torch.randn(9, 4), (torch.rand(9, 9) < 0.4).nonzero().T
     inputs = x, edges, torch.rand(edges.size(1), 2)

@@ -82,3 +82,15 @@ def test_errors():
         TMDLayer(1)(torch.zeros(3, 1), torch.zeros(2))
     with pytest.raises(ValueError, match="'generator', 'original'"):
         TMDLayer(1, operator="paper")
+
+
+@pytest.mark.parametrize("eps", [1e-3, 0.25, 10])
+def test_the_default_step_keeps_values_in_their_range(eps):
+    f = torch.randn(100)
+    out = TMDLayer(2, eps=eps)(0.02 * torch.randn(100, 2), f)
+    assert f.min() < out.min() < out.max() < f.max()
+
+
+def test_a_density_of_the_wrong_width_is_named():
+    with pytest.raises(ValueError, match="'density' must return one logit per row"):
+        TMDLayer(8, density=torch.nn.Linear(16, 2))(torch.randn(5, 8))

@@ -33,3 +33,9 @@ def test_errors(transform, cloud):
         transform(Batch.from_data_list([cloud]))
     with pytest.raises(TypeError, match="'pos' must be a tensor"):
         transform(Data(x=torch.eye(3)))
+
+
+def test_arrays_and_lists_are_thinned_with_the_points():
+    pos = torch.rand(10, 3)
+    out = FarthestPoints(0.3)(Data(pos=pos, array=pos.cpu().numpy(), rows=pos.tolist()))
+    assert out.array.tolist() == out.rows == out.pos.tolist()

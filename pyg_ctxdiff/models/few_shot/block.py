@@ -1,7 +1,7 @@
 """One layer of the edge-labeling GNN.
 
 Its two networks start as a clustering rule, to which training adds: near nodes are alike, and a
-node moves towards those like it. From a random start the edge loss learns many times more slowly.
+node moves towards those like it. From a random start the edge loss learns far more slowly.
 """
 
 import torch
@@ -27,7 +27,7 @@ class Block(Module):
     def forward(self, x: Tensor, graph: Graph, edge_attr: Tensor) -> tuple[Tensor, Tensor]:
         out = self.nodes(x, graph, edge_attr).to(x.dtype)
         if self.tmd is not None:
-            out = self.tmd(x, out, graph)
+            out = self.tmd(x.to(self.tmd.step_size.dtype), out, graph)
         return out, self.edges(out, graph, edge_attr)
 
 
@@ -40,7 +40,7 @@ class _Correction(Sequential):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        return 0.1 * super().forward(x)
+        return 0.1 * super().forward(x.to(self[0].weight.dtype))
 
 
 class _NodeNetwork(Module):

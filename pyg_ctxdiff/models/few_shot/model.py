@@ -138,8 +138,7 @@ class FewShotEGNN(Module):
             raise ValueError(f"'edge_share' must be between 0 and 1 (got {edge_share})")
         run = self._run(*args, **kwargs)
         layout, n = run.layout, len(run.y)
-        truth = read_labels(run.y, (layout.query | layout.labels.any(1))[:n], None)
-        truth = normalize_rows(truth.to(layout.labels.dtype))
+        truth = _truth(run.y, layout)
         on_edges = edge_loss(layout, run.edge_labels[1:], truth[layout.sample])
         on_classes = class_loss(class_scores(layout, run.edge_labels[-1])[:n], truth, layout.query)
         return edge_share * on_edges + (1 - edge_share) * on_classes
@@ -150,8 +149,8 @@ class FewShotEGNN(Module):
 
         Its `edge_label` `[E, num_layers + 1]` is how surely each edge joins one class, at the start
         and after each layer. Its nodes have `scores`, `pred`, `y`, `train_mask`, `test_mask`, and
-        their row in `data` as `node_sample`: inductively, copies of the supports follow the
-        samples. `options` are those of `forward`. Call it in eval mode.
+        `node_sample`, which is that of `data`, or else their row in it: inductively, copies of the
+        supports follow the samples. `options` are those of `forward`. Call it in eval mode.
         """
         if not isinstance(data, Data):
             raise TypeError(f"'data' must be a Data (got {type(data).__name__})")
@@ -165,7 +164,7 @@ class FewShotEGNN(Module):
             pred=best_class(scores),
             train_mask=layout.labels.any(1),
             test_mask=layout.query,
-            node_sample=layout.sample,
+            node_sample=data.node_sample[layout.sample] if "node_sample" in data else layout.sample,
             num_nodes=len(scores),
         )
 
@@ -191,10 +190,10 @@ class FewShotEGNN(Module):
     def _read(
         self, x: Any, y: Any, mask: Any, batch: Any, query_mask: Any, num_classes: int | None
     ) -> tuple[Tensor, Tensor, Layout]:
+        candidates = None
         if isinstance(x, Data):
             data, x = x, x.x
-            if mask is None and query_mask is None:
-                query_mask = data.get("test_mask")
+            candidates = data.get("test_mask")
             y = data.y if y is None else y
             mask = data.get("train_mask") if mask is None else mask
             batch = data.batch if batch is None else batch
@@ -209,8 +208,24 @@ class FewShotEGNN(Module):
             if not query[asked].all():
                 raise ValueError("'query_mask' includes a labelled support")
             query = torch.zeros_like(query).index_fill_(0, asked, True)
+        elif candidates is not None:
+            query &= torch.zeros_like(query).index_fill_(
+                0, read_mask("test_mask", candidates, y), 1
+            )
         batch = check_batch("batch", batch, len(x), x.device)
         return x, y, lay_out(labels, query, batch, self.transductive, self.max_edges)
+
+
+def _truth(y: Tensor, layout: Layout) -> Tensor:
+    """The classes of the queries and the labelled supports, as rows that sum to 1."""
+    query = layout.query[: len(y)]
+    if not query.any():
+        raise ValueError("the loss needs queries: pass 'mask', to say which samples are supports")
+    try:
+        truth = read_labels(y, query | layout.labels[: len(y)].any(1), None)
+    except ValueError as error:
+        raise ValueError("for the loss, 'y' must hold the class of each query") from error
+    return normalize_rows(truth.to(layout.labels.dtype))
 
 
 def _scores(run: _Run) -> Tensor:

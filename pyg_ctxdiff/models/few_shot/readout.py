@@ -31,5 +31,6 @@ def edge_loss(layout: Layout, edge_labels: list[Tensor], truth: Tensor) -> Tenso
 
 def class_loss(scores: Tensor, truth: Tensor, query: Tensor) -> Tensor:
     """`scores` has a row per sample. A score is 0 only for a class that has no support."""
-    weight = truth[:, : scores.size(1)] * query[: len(scores), None] * (scores > 0)
+    truth = torch.nn.functional.pad(truth, (0, scores.size(1) - truth.size(1)))  # Or crop it.
+    weight = truth * query[: len(scores), None] * (scores > 0)
     return -(weight * (scores + _FLOOR).log()).sum() / weight.sum().clamp(min=1)

@@ -10,10 +10,12 @@ from torch_geometric.nn.inits import reset
 
 from pyg_ctxdiff._checks import check_batch, check_choice, check_count, check_positive
 from pyg_ctxdiff.graph import Graph, complete_graph, prepare, radius_graph
+from pyg_ctxdiff.graph.radius import MAX_EDGES
 from pyg_ctxdiff.models.point_cloud.blocks import OffsetTMD, interpolate, pool
 from pyg_ctxdiff.models.point_cloud.embedding import NeighborEmbedding
 from pyg_ctxdiff.nn import OffsetAttention
 from pyg_ctxdiff.nn.base import check_features, dense_block
+from pyg_ctxdiff.nn.points.offset_attention import NORMALIZATIONS
 
 _NUM_LAYERS = 4
 
@@ -48,10 +50,11 @@ class PointCloudTransformer(Module):
 
     Two stages of farthest-point sampling and neighbour pooling thin each cloud, and four
     `OffsetAttention` layers mix the centres that are left. Clouds may differ in size. In eval mode
-    the result depends neither on the points' order nor on the rest of the batch.
+    the result depends neither on the points' order, exact ties aside, nor on the rest of the batch.
 
-    Memory is O(N C + E). Time is linear too, but for the sampling, which is quadratic in a cloud's
-    size with a small constant.
+    The layers cost O(N C² + E C) time and O(N C + E) memory. At a fixed radius, E grows with the
+    square of a cloud's size, so shrink the radius for dense clouds. The sampling's time is
+    quadratic too, with a small constant.
 
     Args:
         out_channels: The number of classes.
@@ -62,6 +65,7 @@ class PointCloudTransformer(Module):
         radius: The reach of the mixing layers, in the units of `pos`, or `None` for all pairs. The
             default suits clouds in the unit ball.
         normalization: That of `OffsetAttention`.
+        max_edges: Refuse a call with more edges between the centres than this.
         fuse: Use the fused kernels, not `message`.
 
     Shapes:
@@ -84,6 +88,7 @@ class PointCloudTransformer(Module):
         mixer: str = "attention",
         radius: float | None = 0.5,
         normalization: str = "softmax",
+        max_edges: int = MAX_EDGES,
         fuse: bool = True,
     ) -> None:
         super().__init__()
@@ -93,6 +98,8 @@ class PointCloudTransformer(Module):
         self.head = check_choice("head", head, ("cloud", "point"))
         self.mixer = check_choice("mixer", mixer, ("attention", "tmd"))
         self.radius = None if radius is None else check_positive("radius", radius)
+        self.max_edges = check_count("max_edges", max_edges, minimum=0)
+        check_choice("normalization", normalization, NORMALIZATIONS)
 
         self.embed = Sequential(dense_block(3 + in_channels, first), dense_block(first, first))
         self.stages = ModuleList(
@@ -169,8 +176,17 @@ class PointCloudTransformer(Module):
         for stage in self.stages:
             x, kept = stage(x, pos[centres], batch[centres])
             centres = centres[kept]
-        if self.radius is None:
-            edges = complete_graph(batch[centres], loop=True)
-        else:
-            edges = radius_graph(pos[centres], self.radius, batch[centres], loop=True)
-        return _Embedded(pos, batch, first, centres, x, prepare(edges, len(centres)))
+        return _Embedded(pos, batch, first, centres, x, self._graph(pos[centres], batch[centres]))
+
+    def _graph(self, pos: Tensor, batch: Tensor) -> Graph:
+        try:
+            if self.radius is None:
+                edges = complete_graph(batch, loop=True, max_edges=self.max_edges)
+            else:
+                edges = radius_graph(pos, self.radius, batch, loop=True, max_edges=self.max_edges)
+        except ValueError as error:
+            raise ValueError(
+                f"'radius' = {self.radius} gives more than {self.max_edges:,} edges; lower it, "
+                "pass fewer points at once, or raise 'max_edges'"
+            ) from error
+        return prepare(edges, len(pos))

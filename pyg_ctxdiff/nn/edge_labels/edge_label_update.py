@@ -3,15 +3,16 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 from torch.nn import LeakyReLU, Linear, Module, Sequential
+from torch.nn.functional import logsigmoid
 from torch_geometric.nn.inits import reset
 
 from pyg_ctxdiff._checks import check_count
 from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, pairs, prepare_for
-from pyg_ctxdiff.kernels import edge_sum, inverse_degree
+from pyg_ctxdiff.kernels import edge_max, edge_sum, inverse_degree
 from pyg_ctxdiff.nn.base import FusedMessagePassing, check_features, normalize_rows, widen
 from pyg_ctxdiff.nn.edge_labels.channels import check_edge_labels
 
-_SUREST = 20.0  # Beyond this logit, a few layers' products would underflow float32.
+_LEAST = -40.0  # The logarithm of a ratio that keeps products and gradients within float32.
 
 
 class EdgeLabelUpdate(FusedMessagePassing):
@@ -22,9 +23,10 @@ class EdgeLabelUpdate(FusedMessagePassing):
     .. math:: \bar e_{ijd} = s_{ijd} e_{ijd} \frac{\sum_k e_{ikd}}{\sum_k s_{ikd} e_{ikd}}, \qquad
         e'_{ijd} = \bar e_{ijd} / (\bar e_{ij1} + \bar e_{ij2}).
 
-    A zero denominator gives zeros, and the MLP's logit is held within ±20. The values of a sparse
-    adjacency matrix are ignored. It costs O(E C H) time and O(E (C + H)) memory, for an MLP of
-    width H. On an undirected graph the MLP runs once for an edge and its reverse.
+    A zero denominator gives zeros, and no s counts as less than e⁻⁴⁰ of the largest into its node.
+    The values of a sparse adjacency matrix are ignored. It costs O(E C H) time and O(E (C + H))
+    memory, for an MLP of width H. On an undirected graph the MLP runs once for an edge and its
+    reverse.
 
     Args:
         channels: The number of features C.
@@ -66,9 +68,8 @@ class EdgeLabelUpdate(FusedMessagePassing):
         x = check_features("x", x, self.channels)
         graph, like = prepare_for(x, edge_index), widen(x[:0])
         same, different = check_edge_labels(edge_attr, graph, like).unbind(1)
-        logit = self._logits(x, graph).to(like.dtype).clamp(-_SUREST, _SUREST)
-        same = _reweigh(same, logit.sigmoid(), graph)
-        different = _reweigh(different, (-logit).sigmoid(), graph)
+        logit = self._logits(x, graph).to(like.dtype)
+        same, different = _reweigh(same, logit, graph), _reweigh(different, -logit, graph)
         return normalize_rows(torch.stack([same, different], dim=1)).to(x.dtype)
 
     def edge_update(self, x_i: Tensor, x_j: Tensor) -> Tensor:
@@ -89,8 +90,10 @@ class EdgeLabelUpdate(FusedMessagePassing):
         return f"{type(self).__name__}({self.channels})"
 
 
-def _reweigh(e: Tensor, s: Tensor, graph: Graph) -> Tensor:
-    """Multiply a channel by s, and restore its sum into each node."""
-    weighed = s * e
+def _reweigh(e: Tensor, logit: Tensor, graph: Graph) -> Tensor:
+    """Multiply a channel by s = sigmoid(logit), and restore its sum into each node."""
+    log_s, target = logsigmoid(logit), graph.edge_index[1]
+    largest = edge_max(log_s.detach().masked_fill(e == 0, -1e30), *graph._csr)  # It cancels.
+    weighed = e * (log_s - largest.index_select(0, target)).clamp(_LEAST, 0).exp()
     scale = edge_sum(e, *graph._csr) * inverse_degree(weighed, graph._csr)
-    return weighed * scale.index_select(0, graph.edge_index[1])
+    return weighed * scale.index_select(0, target)

@@ -11,6 +11,8 @@ from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, prepare_for, with_loop
 from pyg_ctxdiff.kernels import edge_dot, edge_log_softmax, edge_softmax, neighbor_sum
 from pyg_ctxdiff.nn.base import FusedMessagePassing, check_features, dense_block, widen
 
+NORMALIZATIONS = ("softmax", "pct")
+
 
 class OffsetAttention(FusedMessagePassing):
     r"""The offset attention of Guo et al., *PCT: Point cloud transformer* (2021), along edges:
@@ -48,7 +50,7 @@ class OffsetAttention(FusedMessagePassing):
     def __init__(self, channels: int, *, normalization: str = "softmax", fuse: bool = True) -> None:
         super().__init__(fuse)
         self.channels = check_count("channels", channels)
-        self.normalization = check_choice("normalization", normalization, ("softmax", "pct"))
+        self.normalization = check_choice("normalization", normalization, NORMALIZATIONS)
         self.query = Linear(channels, max(channels // 4, 1), bias=False)
         self.key = (
             None if normalization == "pct" else Linear(channels, max(channels // 4, 1), False)

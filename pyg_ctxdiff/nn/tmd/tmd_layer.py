@@ -45,7 +45,7 @@ class TMDLayer(FusedMessagePassing):
         encoder: A module from `x` to z `[N, latent_channels]`. By default it is linear.
         density: A module from z to the logit of π, `[N]` or `[N, 1]`. By default a small MLP.
         latent_channels: The width of z, for the default modules.
-        step_size: The start of Δt.
+        step_size: The start of Δt, by default 0.4 ε. Values stay in their range while Δt ≤ ε.
         operator: `"generator"`, or `"original"` for the P / ε − I of the authors' code, which does
             not keep constants.
         max_edges: Without edges, refuse more pairs than this.
@@ -69,7 +69,7 @@ class TMDLayer(FusedMessagePassing):
         encoder: Module | None = None,
         density: Module | None = None,
         latent_channels: int = 16,
-        step_size: float = 0.1,
+        step_size: float | None = None,
         operator: str = "generator",
         max_edges: int = MAX_EDGES,
         fuse: bool = True,
@@ -86,7 +86,7 @@ class TMDLayer(FusedMessagePassing):
         if density is None:
             density = Sequential(Linear(width, width), ReLU(), Linear(width, 1))
         self.density = density
-        self._step_size = check_positive("step_size", step_size)
+        self._step_size = check_positive("step_size", 0.4 * eps if step_size is None else step_size)
         self.step_size = torch.nn.Parameter(torch.tensor(self._step_size))
 
     def reset_parameters(self) -> None:
@@ -117,7 +117,10 @@ class TMDLayer(FusedMessagePassing):
 
         z = self.encoder(x)
         self._check_latent(z, len(x))
-        pi = self.density(z).to(f.dtype).reshape(len(x)).clamp(min=-30).sigmoid()
+        logit = self.density(z)
+        if logit.numel() != len(x):
+            raise ValueError(f"'density' must return one logit per row (got {list(logit.shape)})")
+        pi = logit.to(f.dtype).flatten().clamp(min=-30).sigmoid()
         change = self._generator(f, z.to(f.dtype), pi, prepare_for(f, edge_index))
         if self.operator == "original":
             change = change + (1 / self.eps - 1) * f
