@@ -15,6 +15,9 @@ from pyg_ctxdiff.nn import KNNAffinity
 sys.path.append(str(Path(__file__).parents[1]))
 from learn_few_shot import Encoder, accuracy, fit, load, prototype_logits
 
+# Way, queries a class, and the Dirichlet concentration of uneven counts
+SETTINGS = [(5, 1, 2), (5, 5, 2), (5, 15, 2), (20, 5, 2), (20, 15, 2), (20, 15, None)]
+
 
 @torch.no_grad()
 def encode(module, images):
@@ -47,7 +50,7 @@ def compare(args, training, test):
     print(f"Steps: {steps} for FewShotEGNN, {peer_steps} for the prototypical network")
     common.header("Accuracy, %", "FewShotEGNN", "Prototypical network", "The same, propagated")
     methods = (model.predict, features), (nearest_prototype, embeddings), (propagate, embeddings)
-    for way, queries, uneven in [*product([5], [1, 5, 15], [2]), *product([20], [15], [2, None])]:
+    for way, queries, uneven in SETTINGS:
         options = {"way": way, "queries": queries, "concentration": uneven}
         results = (accuracy(f, Episodes(x, test[1], 1000, **options)) for f, x in methods)
         title = f"{way}-way, {queries} queries a class, {'uneven' if uneven else 'even'}"
