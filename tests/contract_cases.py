@@ -8,10 +8,16 @@ import torch
 
 from pyg_ctxdiff import models, nn
 from tests import reference as ref
-from tests import reference_few_shot, reference_metric, reference_points, reference_propagation
+from tests import (
+    reference_contour,
+    reference_few_shot,
+    reference_metric,
+    reference_points,
+    reference_propagation,
+)
 
 # What each input is indexed by.
-NODE_INPUTS = ("f", "x", "y", "pos", "out")
+NODE_INPUTS = ("f", "x", "y", "pos", "out", "phi", "mu", "lambda1", "lambda2")
 EDGE_INPUTS = ("edge_weight", "diffusivity", "flux", "edge_attr")
 
 
@@ -30,6 +36,7 @@ class Case:
     moves_features: bool = False
     learned: bool = False  # Then `equation` takes the module first, for its parameters.
     constants: str = ""  # Inputs that get no gradient.
+    image: bool = False  # Then it takes `x` in a `Data`, with a `grid_shape`.
     edge_mlp: bool = False  # Then it may hold edges × channels.
 
 
@@ -122,6 +129,28 @@ def _few_shot(equation, **options):
     )
 
 
+def _level_set(length):
+    return Case(
+        f"LevelSetStep-{length}",
+        partial(nn.LevelSetStep, length=length),
+        "phi x edge_index mu lambda1 lambda2",
+        partial(reference_contour.step, length=length),
+        takes_batch=True,
+    )
+
+
+def _deep_contour(name, **options):
+    return Case(
+        f"DeepActiveContour-{name}",
+        _learned(models.DeepActiveContour, 3, num_steps=2, **options),
+        "x grid_shape",
+        reference_contour.deep,
+        learned=True,
+        constants="grid_shape",
+        image=True,
+    )
+
+
 def _divergence(flux, edge_index, w):
     return ref.divergence(flux, edge_index, w, int(torch.max(edge_index)) + 1)
 
@@ -203,4 +232,16 @@ CASES = [
     ),
     _few_shot(reference_few_shot.transductive, tmd=True),
     _few_shot(reference_few_shot.inductive, transductive=False),
+    *map(_level_set, ["delta", "gradient"]),
+    Case(
+        "ChanVese",
+        partial(models.ChanVese, num_steps=3, tol=0),
+        "x grid_shape",
+        reference_contour.chan_vese,
+        static=False,
+        constants="grid_shape",
+        image=True,
+    ),
+    _deep_contour("maps"),
+    _deep_contour("constants", weight_maps=False, color_encoder=True),
 ]

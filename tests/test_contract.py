@@ -9,6 +9,7 @@ import torch
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch_geometric import EdgeIndex
+from torch_geometric.data import Data
 from torch_geometric.explain.algorithm.utils import clear_masks, set_masks
 from torch_geometric.nn import MessagePassing, Sequential
 from torch_geometric.utils import to_undirected
@@ -20,6 +21,7 @@ from tests import graphs, reference
 from tests.contract_cases import CASES, EDGE_INPUTS, NODE_INPUTS
 
 pytestmark = pytest.mark.filterwarnings("ignore:No label reaches")
+NOT_NEGATIVE = ("edge_weight", "diffusivity", "edge_attr", "mu", "lambda1", "lambda2")
 
 
 def cases(condition=lambda case: True):
@@ -38,6 +40,10 @@ def sample(n=12, edge_index=None, channels=3):
     y[:4] = torch.eye(channels)[[0, 1, 2, 0]][:n]
     return {
         **{name: 2 * random(n, channels) for name in ("f", "x", "pos", "out")},
+        **{name: random(n) for name in ("mu", "lambda1")},
+        "lambda2": random(n, channels),
+        "phi": 4 * random(n) - 2,
+        "grid_shape": torch.tensor([[3, n // 3] if n % 3 == 0 else [1, n]])[: min(n, 1)],
         "y": y,
         "edge_index": edge_index,
         "edge_weight": 0.2 + 0.35 * random(n)[edge_index].sum(0),
@@ -51,7 +57,7 @@ def call(case, module, inputs, **extra):
     arguments = {name: inputs[name] for name in case.inputs.split()}
     if "flux" in arguments:
         extra["num_nodes"] = len(inputs["f"])
-    out = module(**arguments, **extra)
+    out = module(Data(**arguments)) if case.image else module(**arguments, **extra)
     return reference.dense(*out, len(inputs["x"])) if case.output == "graph" else out
 
 
@@ -91,7 +97,7 @@ def test_gradcheck(case):
     assert torch.autograd.gradcheck(function, list(variables.values()), nondet_tol=1e-12)
 
 
-@cases()
+@cases(lambda case: not case.image)
 def test_renumbering_only_permutes(case):
     inputs, module = sample(), case.make(fuse=True)
     nodes, edges = torch.randperm(12), torch.randperm(len(inputs["flux"]))
@@ -107,7 +113,7 @@ def test_renumbering_only_permutes(case):
 def test_a_graph_is_the_same_in_a_batch(case):
     a, b, module = sample(9), sample(14), case.make(fuse=True).eval()
     b["x"], b["edge_weight"] = 3 * b["x"], b["edge_weight"] / 3
-    both = {name: torch.cat([a[name], b[name]]) for name in NODE_INPUTS + EDGE_INPUTS}
+    both = {name: torch.cat([a[name], b[name]]) for name in a if name != "edge_index"}
     both["edge_index"] = torch.cat([a["edge_index"], b["edge_index"] + 9], dim=1)
     extra = {"batch": (torch.arange(23) >= 9).long()} if case.takes_batch else {}
     alone = [call(case, module, inputs) for inputs in (a, b)]
@@ -193,7 +199,7 @@ def test_bad_input_is_named(case):
         else:
             wrong = [value * torch.nan, value.tolist()]
             wrong += [value[1:]] if name in EDGE_INPUTS else []
-            wrong += [-value] if name in ("edge_weight", "diffusivity", "edge_attr") else []
+            wrong += [-value] if name in NOT_NEGATIVE else []
         for bad in wrong:
             with pytest.raises((TypeError, ValueError), match=f"'{name}'"):
                 call(case, module, good | {name: bad})
@@ -215,7 +221,7 @@ class LargestTensor(TorchDispatchMode):
 
 @cases(lambda case: "edge_index" in case.inputs and not (case.edge_mlp or "Graph" in case.name))
 def test_nothing_has_edges_times_channels(case, monkeypatch):
-    monkeypatch.setattr(portable, "CHUNK", 1000)
+    monkeypatch.setattr(portable.edges, "CHUNK", 1000)
     monkeypatch.setattr(tangent, "_BLOCK", 1000)
     inputs = sample(60, graphs.random_graph(60, 900)[0], channels=40)
     variables, module = list(leaves(case, inputs).values()), case.make(fuse=True)
@@ -228,7 +234,7 @@ def test_nothing_has_edges_times_channels(case, monkeypatch):
     assert 0 < largest.size <= 4 * (60 * 40 + len(inputs["flux"])) < inputs["flux"].numel() / 3
 
 
-@cases(lambda case: case.static)
+@cases(lambda case: case.static and not case.image)
 def test_compiles_to_one_graph(case):
     inputs, module = sample(), case.make(fuse=True)
     variables = list(leaves(case, inputs).values())
@@ -240,6 +246,16 @@ def test_compiles_to_one_graph(case):
         assert_close(*(torch.autograd.grad(t.square().sum(), variables) for t in (out, expected)))
     with pytest.raises(ValueError, match="out of range"):
         call(case, compiled, inputs | {"edge_index": inputs["edge_index"] + 1})
+
+
+@cases(lambda case: case.static and case.image)
+def test_compiles_to_one_graph_on_stacked_images(case):
+    image = torch.rand(2, 3, 5, 6, dtype=torch.float64, requires_grad=True)
+    module = case.make(fuse=True)
+    torch.compiler.reset()
+    out, expected = torch.compile(module, fullgraph=True, backend="aot_eager")(image), module(image)
+    assert_close(out, expected)
+    assert_close(*(torch.autograd.grad(t.square().sum(), image) for t in (out, expected)))
 
 
 @cases()
@@ -265,6 +281,8 @@ def test_is_an_ordinary_module(case):
 def test_works_in_sequential(case):
     inputs, module = sample() | {"mask": None}, case.make(fuse=True)
     names = case.inputs.replace("y edge_index", "y edge_index mask").split()
+    names = ["data"] if case.image else [n for n in names if not n.startswith(("mu", "lambda"))]
+    inputs["data"] = Data(inputs["x"], grid_shape=inputs["grid_shape"])
     model = Sequential(", ".join(names), [(module, f"{', '.join(names)} -> out")])
     values = [inputs[name] for name in names]
     assert_close(model(*values), module(*values))

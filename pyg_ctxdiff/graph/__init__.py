@@ -1,9 +1,19 @@
-"""Graph structure, with no parameters: neighbour search, sampling and the adjacency converter."""
+"""Graph structure, with no parameters: builders, sampling and the adjacency converter."""
 
 from pyg_ctxdiff.graph.adjacency import Graph, prepare
 from pyg_ctxdiff.graph.complete import complete_graph
+from pyg_ctxdiff.graph.grid import grid_graph
 from pyg_ctxdiff.graph.neighbors import knn, knn_graph
 from pyg_ctxdiff.graph.radius import radius_graph
 from pyg_ctxdiff.graph.sampling import fps
 
-__all__ = ["Graph", "complete_graph", "fps", "knn", "knn_graph", "prepare", "radius_graph"]
+__all__ = [
+    "Graph",
+    "complete_graph",
+    "fps",
+    "grid_graph",
+    "knn",
+    "knn_graph",
+    "prepare",
+    "radius_graph",
+]

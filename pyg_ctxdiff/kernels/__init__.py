@@ -16,6 +16,7 @@ from pyg_ctxdiff.kernels.primitives import (
     neighbor_sum,
 )
 from pyg_ctxdiff.kernels.softmax import edge_log_softmax, edge_softmax
+from pyg_ctxdiff.kernels.stencil import level_set_step
 from pyg_ctxdiff.kernels.two_hop import best_match_sum, common_neighbor_sum
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "edge_sqdist",
     "edge_sum",
     "inverse_degree",
+    "level_set_step",
     "neighbor_sum",
     "sort_edges",
 ]

@@ -1,7 +1,15 @@
 """Layers composed into whole methods."""
 
+from pyg_ctxdiff.models.contour.chan_vese import ChanVese
+from pyg_ctxdiff.models.contour.deep import DeepActiveContour
 from pyg_ctxdiff.models.few_shot.model import FewShotEGNN
 from pyg_ctxdiff.models.label_propagation.model import ContextLabelPropagation
 from pyg_ctxdiff.models.point_cloud.transformer import PointCloudTransformer
 
-__all__ = ["ContextLabelPropagation", "FewShotEGNN", "PointCloudTransformer"]
+__all__ = [
+    "ChanVese",
+    "ContextLabelPropagation",
+    "DeepActiveContour",
+    "FewShotEGNN",
+    "PointCloudTransformer",
+]

@@ -11,6 +11,7 @@ from pyg_ctxdiff.nn.diffusion.plain import PlainDiffusivity
 from pyg_ctxdiff.nn.diffusion.smooth import SmoothDiffusivity
 from pyg_ctxdiff.nn.edge_labels.edge_label_update import EdgeLabelUpdate
 from pyg_ctxdiff.nn.edge_labels.edge_normalized_conv import EdgeNormalizedConv
+from pyg_ctxdiff.nn.level_set.level_set_step import LevelSetStep
 from pyg_ctxdiff.nn.points.offset_attention import OffsetAttention
 from pyg_ctxdiff.nn.tmd.tmd_layer import TMDLayer
 
@@ -23,6 +24,7 @@ __all__ = [
     "GraphDivergence",
     "GraphGradient",
     "KNNAffinity",
+    "LevelSetStep",
     "LocalMatchDiffusivity",
     "OffsetAttention",
     "PlainDiffusivity",

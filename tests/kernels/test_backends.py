@@ -30,7 +30,7 @@ def peak_bytes(function, device):
 @pytest.mark.parametrize("diffusivity", ["plain", "smooth"])
 def test_peak_memory_of_the_torch_back_end(diffusivity, device, monkeypatch):
     monkeypatch.setattr(dispatch, "CPU_KERNELS", False)
-    monkeypatch.setattr(portable, "CHUNK", 1 << 18)
+    monkeypatch.setattr(portable.edges, "CHUNK", 1 << 18)
     edges, weight = graphs.random_graph(1000, 25_000)
     f, weight = torch.randn(1000, 512).requires_grad_(), weight.float().requires_grad_()
     edges_times_channels = 4 * edges.size(1) * 512

@@ -60,7 +60,7 @@ def problem(name, n, num_edges, channels, dtype=torch.float64):
     dtype=st.sampled_from([torch.float32, torch.float64]),
 )
 def test_values_and_gradients(name, backend, monkeypatch, n, num_edges, channels, dtype):
-    monkeypatch.setattr(portable, "CHUNK", 1 << 11)
+    monkeypatch.setattr(portable.edges, "CHUNK", 1 << 11)
     monkeypatch.setattr(launch, "_WORK_PER_THREAD", 1)
     edges, csr, inputs = problem(name, n, num_edges, channels, dtype)
     out = getattr(kernels, name)(*inputs, *csr)

@@ -11,6 +11,7 @@ from pyg_ctxdiff.kernels.cpu.one_hop import (
 )
 from pyg_ctxdiff.kernels.cpu.sampling import farthest_points
 from pyg_ctxdiff.kernels.cpu.sort import sort_edges
+from pyg_ctxdiff.kernels.cpu.stencil import level_set_step, level_set_step_backward
 from pyg_ctxdiff.kernels.cpu.two_hop import (
     best_match_sum,
     best_match_sum_backward,
@@ -28,6 +29,8 @@ __all__ = [
     "edge_sum",
     "exact_sqdist",
     "farthest_points",
+    "level_set_step",
+    "level_set_step_backward",
     "neighbor_sum",
     "sort_edges",
 ]

@@ -18,6 +18,8 @@ reordering_kernel = _jit(fastmath={"contract", "reassoc"})
 # Allocates nothing, and so need not count references to its arrays, which threads would fight over.
 borrowing_kernel = _jit(fastmath={"contract"}, _nrt=False)
 inlined = numba.njit(inline="always")
+# Inlined by LLVM, which compiles deep nests of helpers much faster than Numba's own inlining does.
+embedded = _jit(fastmath={"contract"}, _nrt=False, forceinline=True, cache=False)
 
 # Waking a thread costs about as much as this many multiply-adds.
 _WORK_PER_THREAD = 1 << 21

@@ -1,4 +1,4 @@
-"""The back end in plain torch, for any device. It works through the edges in bounded chunks."""
+"""The primitives on edges, which are worked through in bounded chunks."""
 
 from collections.abc import Callable, Iterator
 

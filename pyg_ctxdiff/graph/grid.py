@@ -1,0 +1,67 @@
+"""Pixel grids."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyg_ctxdiff._checks import check_count, check_integers, require_range
+
+
+def grid_graph(
+    shape: Sequence[int] | Tensor, batch_size: int = 1, *, device: torch.device | str | None = None
+) -> Tensor:
+    """Connect each pixel to its face neighbours: 4 in an image, 6 in a volume.
+
+    Pixels are numbered in row-major order, image after image. It costs O(N) time and memory.
+
+    Args:
+        shape: An image's 2 or 3 sizes, or a `grid_shape` `[B, ndim]` with a row for each image.
+        batch_size: How many times to repeat the images.
+        device: Where to build the edges. By default, where `shape` is.
+
+    Returns:
+        Edges `[2, E]`, sorted by target and then by source.
+
+    Example:
+        >>> grid_graph((2, 2))
+        tensor([[1, 2, 0, 3, 0, 3, 1, 2],
+                [0, 0, 1, 1, 2, 2, 3, 3]])
+    """
+    if device is None:
+        device = shape.device if isinstance(shape, Tensor) else torch.get_default_device()
+    sizes = check_shapes("shape", shape).tolist() * check_count("batch_size", batch_size, minimum=0)
+    edges = {size: _edges(size, device) for size in set(map(tuple, sizes))}
+    parts, first = [torch.empty(2, 0, dtype=torch.long, device=device)], 0
+    for size in sizes:
+        parts.append(edges[tuple(size)] + first)
+        first += math.prod(size)
+    return torch.cat(parts, dim=1)
+
+
+def check_shapes(name: str, shape: Any, num_pixels: int | None = None) -> Tensor:
+    """Return the images' sizes as `[B, ndim]` on the CPU, where loops over images read them."""
+    if isinstance(shape, Sequence):
+        shape = torch.tensor([check_count(name, size) for size in shape], device="cpu")
+    shapes = torch.atleast_2d(check_integers(name, shape).cpu())
+    if shapes.dim() != 2 or shapes.size(1) not in (2, 3):
+        raise ValueError(
+            f"'{name}' must give 2 or 3 sizes an image (got shape {list(shape.shape)})"
+        )
+    shapes = require_range(shapes, 1, f"'{name}' has a size below 1 in row {{}}")
+    if num_pixels is None:
+        return shapes
+    fits = (shapes.double().prod(1).sum() == num_pixels).long()
+    return shapes * require_range(fits, 1, f"'{name}' does not add up to the number of pixels")
+
+
+def _edges(size: tuple[int, ...], device: torch.device | str) -> Tensor:
+    pixel = torch.arange(math.prod(size), device=device)[:, None]
+    extent = pixel.new_tensor(size)
+    stride = len(pixel) // extent.cumprod(0)
+    place = pixel // stride % extent
+    source = pixel + torch.cat([-stride, stride.flip(0)])
+    exists = torch.cat([place > 0, (place < extent - 1).flip(1)], dim=1)
+    return torch.stack([source[exists], pixel.expand_as(source)[exists]])

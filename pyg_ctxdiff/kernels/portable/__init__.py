@@ -1,0 +1,36 @@
+"""The back end in plain torch, for any device."""
+
+from pyg_ctxdiff.kernels.portable.edges import (
+    best_match_sum,
+    best_match_sum_backward,
+    common_neighbor_sum,
+    difference_sum,
+    edge_dot,
+    edge_max,
+    edge_sqdist,
+    edge_sum,
+    exact_sqdist,
+    farthest_points,
+    neighbor_sum,
+    segment_sum,
+    sort_edges,
+)
+from pyg_ctxdiff.kernels.portable.stencil import level_set_step, level_set_step_backward
+
+__all__ = [
+    "best_match_sum",
+    "best_match_sum_backward",
+    "common_neighbor_sum",
+    "difference_sum",
+    "edge_dot",
+    "edge_max",
+    "edge_sqdist",
+    "edge_sum",
+    "exact_sqdist",
+    "farthest_points",
+    "level_set_step",
+    "level_set_step_backward",
+    "neighbor_sum",
+    "segment_sum",
+    "sort_edges",
+]

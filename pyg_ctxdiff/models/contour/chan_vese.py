@@ -1,0 +1,144 @@
+import math
+import warnings
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+from torch_geometric.data import Data
+
+from pyg_ctxdiff._checks import check_choice, check_count, check_positive
+from pyg_ctxdiff.models.contour.images import Images, check_images
+from pyg_ctxdiff.models.contour.start import SHAPES, edge_stopping, shape_mask, survey
+from pyg_ctxdiff.nn import LevelSetStep
+from pyg_ctxdiff.nn.level_set.domain import grid_domain
+from pyg_ctxdiff.nn.level_set.regions import Regions
+
+_EPS = 1e-4  # A sharp H, whose tails would otherwise drown a small object's mean.
+_STEPS_PER_CHECK = 5
+
+
+class _Problem(NamedTuple):
+    """One image `[C, *size]`, its μ `[*size]` and its φ `[*size]`."""
+
+    image: Tensor
+    mu: Tensor
+    phi: Tensor
+
+
+class ChanVese(Module):
+    r"""Split images or volumes into two regions, with no training, after Chan and Vese, *Active
+    contours without edges* (2001).
+
+    It runs `LevelSetStep` and keeps φ within [−1, 1], as in the convex form of Chan, Esedoglu and
+    Nikolova (2006), so that the steps converge. Each image is measured in units of the contrast
+    between its regions, so the result does not depend on its dtype, offset or scale. A step costs
+    O(N C) time and memory. The result is differentiable in the image, which keeps every step.
+
+    Inside is where φ > 0. With a mask as the start, it is the side that the mask marks. Otherwise
+    it is the region that covers less of the image's border, or the brighter one in a tie. An image
+    with no two regions, such as a constant one, is all outside.
+
+    Args:
+        num_steps: The most steps to take. It warns if they run out.
+        tol: Stop once the contour moves less than this many pixels a step, on average. With 0 it
+            takes exactly `num_steps`.
+        mu: The weight of the contour's length, for a clean image. It grows with the noise.
+        lambda1: The weight of the inside's misfit.
+        lambda2: The weight of the outside's misfit.
+        geodesic: Make the contour cheaper along the image's edges.
+        fuse: Use the fused kernels, not `message`.
+
+    Shapes:
+        - **input:** `image` `[B, C, *size]`, or a `Data` with `x` and `grid_shape`; `init` a mask
+          shaped like the output whose positive values are inside, or `"ball"`, `"box"` or
+          `"checkerboard"`, or by default the best threshold of the smoothed image
+        - **output:** φ `[B, *size]`, or `[pixels]` for a `Data`
+
+    Example:
+        >>> image = torch.zeros(1, 1, 16, 16)
+        >>> image[..., 4:10, 4:10] = 1
+        >>> int((ChanVese()(image) > 0).sum())
+        36
+    """
+
+    def __init__(
+        self,
+        *,
+        num_steps: int = 1000,
+        tol: float = 2e-3,
+        mu: float = 0.3,
+        lambda1: float = 1.0,
+        lambda2: float = 1.0,
+        geodesic: bool = False,
+        fuse: bool = True,
+    ) -> None:
+        super().__init__()
+        self.num_steps = check_count("num_steps", num_steps, minimum=0)
+        self.tol = 0.0 if tol == 0 else check_positive("tol", tol)
+        self.mu = 0.0 if mu == 0 else check_positive("mu", mu)
+        self.lambda1 = check_positive("lambda1", lambda1)
+        self.lambda2 = check_positive("lambda2", lambda2)
+        self.geodesic = geodesic
+        self.step = LevelSetStep(step_size=3 * math.pi / _EPS, eps=_EPS, eta=0.2, fuse=fuse)
+
+    def reset_parameters(self) -> None:
+        """There are none."""
+
+    def forward(self, image: Tensor | Data, init: Tensor | str | None = None) -> Tensor:
+        images = check_images(image)
+        starts = _check_starts(init, images)
+        problems = list(map(self._pose, images.split(images.pixels), starts))
+        moving, steps_left = list(range(len(problems))), self.num_steps
+        while moving and steps_left:
+            taken, phis, settled = self._run([problems[k] for k in moving], steps_left)
+            for k, phi in zip(moving, phis, strict=True):
+                problems[k] = problems[k]._replace(phi=phi)
+            moving = [k for k, done in zip(moving, settled, strict=True) if not done]
+            steps_left -= taken
+        if moving and self.tol and self.num_steps:
+            message = f"The contours of the images {moving} still move; raise 'num_steps' or 'tol'"
+            warnings.warn(message, stacklevel=2)
+        return images.write(torch.cat([images.pixels[0, :0], *(p.phi.flatten() for p in problems)]))
+
+    def _pose(self, image: Tensor, start: Tensor | str | None) -> _Problem:
+        image, noise, inside = survey(image)
+        if start is not None:
+            inside = shape_mask(start, inside) if isinstance(start, str) else start
+        mu = self.mu * (1 + 3 * noise * (1 + noise))
+        mu = mu * edge_stopping(image, noise) if self.geodesic else mu.expand(inside.shape)
+        return _Problem(image, mu, 2 * inside.to(image.dtype) - 1)
+
+    def _run(self, problems: list[_Problem], limit: int) -> tuple[int, list[Tensor], list[bool]]:
+        """Step together until one settles. Return the steps taken, each φ, and which settled."""
+        sizes = [problem.phi.shape for problem in problems]
+        image, mu, phi = (
+            torch.cat([part.flatten(-len(sizes[0])) for part in parts], dim=-1)
+            for parts in zip(*problems, strict=True)
+        )
+        domain = grid_domain(torch.tensor(sizes, device="cpu"), phi, self.step._fused)
+        regions = Regions(domain, image, *phi.new_tensor([self.lambda1, self.lambda2]))
+        taken, settled = 0, [False]
+        while taken < limit and not any(settled):
+            before, count = phi.detach(), min(_STEPS_PER_CHECK, limit - taken)
+            for _ in range(count):
+                phi = self.step._advance(phi, mu, regions).clamp(-1, 1)
+            taken += count
+            moved = domain.sum((phi.detach() - before).abs_())
+            length = domain.sum(domain.slope(phi.detach()))
+            settled = ((moved <= self.tol * count * length) & (self.tol > 0)).tolist()
+        parts = phi.split([size.numel() for size in sizes])
+        return taken, [part.view(size) for part, size in zip(parts, sizes, strict=True)], settled
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(mu={self.mu:g}, geodesic={self.geodesic})"
+
+
+def _check_starts(init: Tensor | str | None, images: Images) -> list:
+    if init is None or isinstance(init, str):
+        return [init if init is None else check_choice("init", init, SHAPES)] * len(images.sizes)
+    masks = images.split(images.read("init", init) > 0)
+    for number, mask in enumerate(masks):
+        if mask.all() or not mask.any():
+            raise ValueError(f"'init' has no contour in image {number}: it is all on one side of 0")
+    return masks

@@ -1,0 +1,106 @@
+"""What a level-set function lives on: pixel grids or graphs, and sums over each of them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyg_ctxdiff._checks import check_batch, require_range
+from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, prepare_for
+from pyg_ctxdiff.graph.grid import check_shapes, grid_graph
+from pyg_ctxdiff.kernels import edge_sqdist, edge_sum
+from pyg_ctxdiff.kernels.portable.stencil import inner
+from pyg_ctxdiff.kernels.stencil import stacks
+from pyg_ctxdiff.nn.base import safe_sqrt
+
+
+@dataclass(frozen=True)
+class Domain:
+    """Values are `[..., N]` here, with the pixels last, which torch's loops are fastest along.
+
+    Attributes:
+        num_images: The number of images B.
+        num_pixels: The number of pixels N in all of them.
+        shapes: Their sizes `[B, ndim]` on the CPU, or `None` on a general graph.
+        graph: Their edges, if they were given or are needed.
+        batch: Each pixel's image, or `None` if every image is a run of N / B pixels.
+    """
+
+    num_images: int
+    num_pixels: int
+    shapes: Tensor | None
+    graph: Graph | None
+    batch: Tensor | None
+
+    def sum(self, values: Tensor) -> Tensor:
+        """From `[..., N]` to `[..., B]`."""
+        if self.batch is None:
+            return values.unflatten(-1, self._runs).sum(-1)
+        # One by one, float32 would lose the later pixels of a large image.
+        out = values.new_zeros(*values.shape[:-1], self.num_images, dtype=torch.float64)
+        return out.index_add(-1, self.batch, values.double()).to(values.dtype)
+
+    def spread(self, values: Tensor) -> Tensor:
+        """From `[..., B]` to `[..., N]`."""
+        if self.batch is None:
+            return values[..., None].expand(*values.shape[:-1], *self._runs).flatten(-2)
+        return values.index_select(-1, self.batch)
+
+    def slope(self, values: Tensor) -> Tensor:
+        """|∇v| = √(½ Σ_j (v_j − v_i)²), from `[N]` to `[N]`."""
+        if self.shapes is not None:
+            parts = (inner(v, v).flatten() for (v,) in stacks(self.shapes, values))
+            return safe_sqrt(torch.cat([values[:0], *parts]))
+        assert self.graph is not None
+        csr = self.graph._csr
+        return safe_sqrt(edge_sum(edge_sqdist(values[:, None], *csr), *csr) / 2)
+
+    @property
+    def _runs(self) -> tuple[int, int]:
+        return self.num_images, self.num_pixels // max(self.num_images, 1)
+
+
+def check_domain(
+    phi: Tensor, edge_index: Adjacency | None, grid_shape: Any, batch: Tensor | None, fused: bool
+) -> Domain:
+    graph = None if edge_index is None else prepare_for(phi, edge_index)
+    if batch is not None:
+        batch = check_batch("batch", batch, len(phi), phi.device)
+    if grid_shape is None:
+        if graph is None:
+            raise ValueError("give 'grid_shape' or 'edge_index', to say which pixels are adjacent")
+        return Domain(_count(batch), len(phi), None, graph, batch)
+
+    shapes = check_shapes("grid_shape", grid_shape, len(phi))
+    if graph is not None:
+        sizes = shapes.prod(1, keepdim=True)
+        fits = (2 * (sizes - sizes // shapes).sum() == graph.num_edges).long()
+        message = "'edge_index' is not the grid_graph of 'grid_shape'; give only one of them"
+        shapes = shapes * require_range(fits, 1, message)
+    if batch is not None:
+        fits = (batch == _image_of_pixels(shapes, phi)).all().long().cpu()
+        shapes = shapes * require_range(fits, 1, "'batch' does not agree with 'grid_shape'")
+    return grid_domain(shapes, phi, fused, graph)
+
+
+def grid_domain(shapes: Tensor, phi: Tensor, fused: bool, graph: Graph | None = None) -> Domain:
+    """The domain of checked `shapes`. Only the `message` path gets edges."""
+    if graph is None and not fused:
+        graph = prepare_for(phi, grid_graph(shapes, device=phi.device))
+    alike = len(shapes) <= 1 or not (torch.compiler.is_compiling() or shapes.diff(dim=0).any())
+    batch = None if alike else _image_of_pixels(shapes, phi)
+    return Domain(len(shapes), len(phi), shapes, graph, batch)
+
+
+def _image_of_pixels(shapes: Tensor, phi: Tensor) -> Tensor:
+    return torch.repeat_interleave(shapes.prod(1).to(phi.device), output_size=len(phi))
+
+
+def _count(batch: Tensor | None) -> int:
+    if batch is None:
+        return 1
+    # Under torch.compile no shape may depend on values, so there is room for a graph a node.
+    return len(batch) if torch.compiler.is_compiling() or not len(batch) else int(batch.max()) + 1
