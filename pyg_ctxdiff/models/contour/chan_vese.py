@@ -9,7 +9,7 @@ from torch_geometric.data import Data
 
 from pyg_ctxdiff._checks import check_choice, check_count, check_positive
 from pyg_ctxdiff.models.contour.images import Images, check_images
-from pyg_ctxdiff.models.contour.start import SHAPES, edge_stopping, shape_mask, survey
+from pyg_ctxdiff.models.contour.start import SHAPES, edge_stopping, opposes, shape_mask, survey
 from pyg_ctxdiff.nn import LevelSetStep
 from pyg_ctxdiff.nn.level_set.domain import grid_domain
 from pyg_ctxdiff.nn.level_set.regions import Regions
@@ -19,11 +19,15 @@ _STEPS_PER_CHECK = 5
 
 
 class _Problem(NamedTuple):
-    """One image `[C, *size]`, its μ `[*size]` and its φ `[*size]`."""
+    """One image `[C, *size]`, its μ `[*size]` and its φ `[*size]`.
+
+    A shape says nothing of which region is inside, so a start from one keeps a `guess` of that.
+    """
 
     image: Tensor
     mu: Tensor
     phi: Tensor
+    guess: Tensor | None
 
 
 class ChanVese(Module):
@@ -92,10 +96,14 @@ class ChanVese(Module):
         moving, steps_left = list(range(len(problems))), self.num_steps
         while moving and steps_left:
             taken, phis, settled = self._run([problems[k] for k in moving], steps_left)
-            for k, phi in zip(moving, phis, strict=True):
-                problems[k] = problems[k]._replace(phi=phi)
-            moving = [k for k, done in zip(moving, settled, strict=True) if not done]
             steps_left -= taken
+            for k, phi, done in zip(moving.copy(), phis, settled, strict=True):
+                guess = problems[k].guess
+                if (done or not steps_left) and guess is not None and opposes(phi > 0, guess):
+                    phi, done = -phi, done and self.lambda1 == self.lambda2
+                problems[k] = problems[k]._replace(phi=phi)
+                if done:
+                    moving.remove(k)
         if moving and self.tol and self.num_steps:
             message = f"The contours of the images {moving} still move; raise 'num_steps' or 'tol'"
             warnings.warn(message, stacklevel=2)
@@ -103,18 +111,19 @@ class ChanVese(Module):
 
     def _pose(self, image: Tensor, start: Tensor | str | None) -> _Problem:
         image, noise, inside = survey(image)
+        guess = inside if isinstance(start, str) else None
         if start is not None:
             inside = shape_mask(start, inside) if isinstance(start, str) else start
         mu = self.mu * (1 + 3 * noise * (1 + noise))
         mu = mu * edge_stopping(image, noise) if self.geodesic else mu.expand(inside.shape)
-        return _Problem(image, mu, 2 * inside.to(image.dtype) - 1)
+        return _Problem(image, mu, 2 * inside.to(image.dtype) - 1, guess)
 
     def _run(self, problems: list[_Problem], limit: int) -> tuple[int, list[Tensor], list[bool]]:
         """Step together until one settles. Return the steps taken, each φ, and which settled."""
         sizes = [problem.phi.shape for problem in problems]
         image, mu, phi = (
             torch.cat([part.flatten(-len(sizes[0])) for part in parts], dim=-1)
-            for parts in zip(*problems, strict=True)
+            for parts in zip(*(problem[:3] for problem in problems), strict=True)
         )
         domain = grid_domain(torch.tensor(sizes, device="cpu"), phi, self.step._fused)
         regions = Regions(domain, image, *phi.new_tensor([self.lambda1, self.lambda2]))

@@ -47,7 +47,12 @@ def shape_mask(name: str, guess: Tensor) -> Tensor:
         mask = _outer_sum([offset.square() for offset in offsets]) < 0.75**2
     else:
         mask = _outer_sum([(offset.abs() > 0.75).int() for offset in offsets]) == 0
-    return mask if (mask & guess).sum() * mask.numel() >= mask.sum() * guess.sum() else ~mask
+    return ~mask if opposes(mask, guess) else mask
+
+
+def opposes(mask: Tensor, guess: Tensor) -> bool:
+    """Whether two masks overlap less than by chance."""
+    return bool((mask & guess).sum() * mask.numel() < mask.sum() * guess.sum())
 
 
 def edge_stopping(image: Tensor, noise: Tensor) -> Tensor:
