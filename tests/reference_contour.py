@@ -64,8 +64,9 @@ def deep(model, x, grid_shape):
     """An untrained colour encoder gives the means."""
     size = grid_shape[0].tolist()
     out = model.encoder(x.T.reshape(1, -1, *size))[0].flatten(1)
-    weights = softplus(out[1:4] if model.weights is None else model.weights[:, 0])
-    phi, features = 4 * out[0], torch.cat([3 * x, out[4:].T], dim=1)
+    raw = out[1:4] if model.weights is None else model.weights[:, 0]
+    weights = softplus(raw[0]), *softplus(raw[1:] - 1)
+    phi, features = 2 * out[0], torch.cat([3 * x, out[4:].T.tanh()], dim=1)
     for _ in range(model.num_steps):
-        phi = step(phi, features, grid(*size), *weights, step_size=3, eta=0.5)
+        phi = step(phi, features, grid(*size), *weights, step_size=0.6, eta=0.125)
     return phi

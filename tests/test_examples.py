@@ -121,3 +121,32 @@ def test_learn_few_shot(run):
     assert percentages(output)[0] > 55
     assert len(nx.read_graphml("episode.graphml")) == 30
     assert plt.imread("episode.png").std() > 0
+
+
+@pytest.mark.parametrize("channels", [(), (3,)])
+def test_evolve_contour_on_a_file(run, channels):
+    image = np.zeros((40, 50, *channels))
+    image[10:30, 10:35] = 1
+    plt.imsave("box.png", image, cmap="gray")
+    assert percentages(run("evolve_contour.py", "box.png")) == [25]
+
+
+def test_evolve_contour_on_the_coins(run):
+    assert 30 < percentages(run("evolve_contour.py"))[0] < 45
+    assert plt.imread("contour.png").std() > 0
+
+
+def test_learn_contours(run):
+    output = run("learn_contours.py", "--epochs", 1)
+    assert percentages(output)[0] > 80
+    assert "after epoch 1" in run("learn_contours.py", "--epochs", 1)
+    assert plt.imread("contours.png").std() > 0
+
+
+def test_the_contour_scores_by_hand(run):
+    from learn_contours import scores
+
+    found, truth = torch.zeros(2, 1, 12, 12, dtype=torch.bool)
+    found[0, :, :6], truth[0, :, :5] = True, True
+    assert scores(torch.nn.Identity(), found, truth) == pytest.approx((500 / 6, 100))
+    assert scores(torch.nn.Identity(), found, truth.roll(-2, 2) & truth)[1] == 0

@@ -36,6 +36,17 @@ def layers(num_nodes, channels):
         common.row(name, *fused, *message, digits=2)
 
 
+def level_set(size):
+    phi, x = torch.randn(size**2).requires_grad_(), torch.rand(size**2, 3)
+
+    def train(fuse):
+        step = nn.LevelSetStep(fuse=fuse)
+        torch.autograd.grad(step(phi, x, grid_shape=(size, size)).square().sum(), phi)
+
+    fused, message = (measure(partial(train, fuse)) for fuse in (True, False))
+    common.row(f"A level-set step, {size} × {size}", *fused, *message, digits=2)
+
+
 def main_job():
     """Ten overlapping clusters with the shape of MNIST, on a 20-dimensional curved sheet."""
     y = torch.arange(70_000) % 10
@@ -61,4 +72,5 @@ if __name__ == "__main__":
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
     layers(60_000, 10)
     layers(60_000, 128)
+    level_set(512)
     main_job()

@@ -104,9 +104,9 @@ def test_a_diagonal_edge_moves_like_a_straight_one(length):
         x = (distance + 3).sigmoid()
         phi = flow(step, distance, 200, x, mu=0.2, lambda1=3.0, lambda2=3.0)
         middle = rows.hypot(columns) < 12
-        shifts.append((step.heaviside(phi) - step.heaviside(distance))[middle].sum().item())
-    assert shifts[0] > 10
-    assert shifts[1] == pytest.approx(shifts[0], rel=0.05)
+        shifts.append((step.heaviside(phi) - step.heaviside(distance))[middle].sum().item() / 24)
+    assert shifts[0] > 1  # In pixels, across the middle's diameter.
+    assert shifts[1] == pytest.approx(shifts[0], abs=0.15)
 
 
 def test_the_energy_is_the_equations_and_falls_along_the_flow():

@@ -16,7 +16,7 @@ from pyg_ctxdiff.nn.level_set.domain import grid_domain
 from pyg_ctxdiff.nn.level_set.regions import Regions
 
 _MAPS = ("phi", "phi0", "mu", "lambda1", "lambda2")
-_GAIN = 4.0  # H has long tails, so a confident φ is large.
+_GAIN = 2.0  # H has long tails, so a confident φ is large.
 _CONTRAST = 3.0  # It gives an ordinary image a variance of about 1.
 _THUMBNAIL = 4  # TMD compares images by their soft masks at this many pixels a side.
 
@@ -76,7 +76,7 @@ class DeepActiveContour(Module):
         self.encoder = UNet(in_channels, 4 + feature_channels, ndim) if encoder is None else encoder
         self.weights = None if weight_maps else Parameter(torch.zeros(3, 1))
         constants = ColorEncoder(in_channels + feature_channels) if color_encoder else None
-        self.step = LevelSetStep(step_size=3.0, eta=0.5, constants=constants, fuse=fuse)
+        self.step = LevelSetStep(step_size=0.6, eta=0.125, constants=constants, fuse=fuse)
         self.tmd = TMDLayer(_THUMBNAIL**ndim, step_size=1e-3, fuse=fuse) if tmd else None
 
     def reset_parameters(self) -> None:
@@ -95,20 +95,29 @@ class DeepActiveContour(Module):
         return dict(zip(_MAPS, map(images.write, self._evolve(images, group)), strict=True))
 
     def loss(
-        self, image: Tensor | Data, mask: Tensor | None = None, group: Tensor | None = None
+        self,
+        image: Tensor | Data,
+        mask: Tensor | None = None,
+        group: Tensor | None = None,
+        *,
+        start_share: float = 1 / 3,
     ) -> Tensor:
-        """Return the mean binary cross-entropy of H(φ_T).
+        """Return the mean binary cross-entropy of H(φ_T), mixed with a `start_share` of H(φ₀)'s.
 
         `mask` is shaped like the output, and is `y` by default. It is boolean, or lies in [0, 1].
+        The paper's loss has no `start_share`, and leaves the contour a worse start.
         """
+        if not 0 <= start_share <= 1:
+            raise ValueError(f"'start_share' must lie in [0, 1] (got {start_share})")
         images = self._check(image)
         inside = images.read("mask", image.y if mask is None and isinstance(image, Data) else mask)
         if ((inside < 0) | (inside > 1)).any():
             raise ValueError("'mask' must lie in [0, 1]; for a mask of 0 and 255, give mask > 0")
-        phi = self._evolve(images, group)[0]
+        phi = torch.stack(self._evolve(images, group)[:2])
         # As angles, H and 1 − H keep their precision far from the contour.
         log_in, log_out = (torch.ones_like(phi).atan2(v).log() for v in (-phi, phi))
-        return math.log(math.pi) - log_out.lerp(log_in, inside).mean()
+        last, first = math.log(math.pi) - log_out.lerp(log_in, inside).mean(1)
+        return last.lerp(first, start_share)
 
     def energy_loss(self, image: Tensor | Data, group: Tensor | None = None) -> Tensor:
         """Return the energy of φ_T per pixel, a loss for images without a mask.
@@ -137,13 +146,12 @@ class DeepActiveContour(Module):
         """The `_MAPS`, each `[N]`."""
         group = check_batch("group", group, len(images.sizes), images.pixels.device)
         start, weights, features = self._encode(images).split([1, 3, self.feature_channels])
-        weights = F.softplus(weights if self.weights is None else self.weights).expand_as(weights)
-        mu, lambda1, lambda2 = weights.to(start.dtype)
+        weights = weights if self.weights is None else self.weights.to(start).expand_as(weights)
+        mu, (lambda1, lambda2) = F.softplus(weights[0]), F.softplus(weights[1:] - 1)
         phi = phi0 = _GAIN * start[0]
         domain = grid_domain(images.shapes, phi, self.step._fused)
-        regions = Regions(
-            domain, torch.cat([_CONTRAST * images.pixels, features]), lambda1, lambda2
-        )
+        values = torch.cat([_CONTRAST * images.pixels, features.tanh()])
+        regions = Regions(domain, values, lambda1, lambda2)
         for _ in range(self.num_steps):
             phi = self.step._advance(phi, mu, regions)
             phi = phi if self.tmd is None else self._mix(images, phi, group)

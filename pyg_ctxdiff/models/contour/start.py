@@ -138,10 +138,9 @@ def _splits(grey: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 def _halve(image: Tensor) -> Tensor:
     for axis in _axes(image[0], 2):
-        pairs = image.narrow(axis + 1, 0, image.size(axis + 1) // 2 * 2).unflatten(
-            axis + 1, (-1, 2)
-        )
-        image = torch.lerp(*pairs.unbind(axis + 2), 0.5)
+        even = image.narrow(axis + 1, 0, image.size(axis + 1) // 2 * 2)
+        first, second = even.unflatten(axis + 1, (-1, 2)).unbind(axis + 2)
+        image = first.lerp(second, 0.5)
     return image
 
 

@@ -13,12 +13,15 @@ _CONVS = {2: Conv2d, 3: Conv3d}
 
 
 class UNet(Module):
-    """A small U-Net, after Ronneberger, Fischer and Brox (2015), for images of any size."""
+    """A small U-Net, after Ronneberger, Fischer and Brox (2015), for images of any size.
+
+    Beside its colour a pixel has its place in the image, as in CoordConv (Liu et al., 2018).
+    """
 
     def __init__(self, in_channels: int, out_channels: int, ndim: int) -> None:
         super().__init__()
         pairs, conv = list(pairwise(_WIDTHS)), _CONVS[ndim]
-        self.stem = _Block(in_channels, _WIDTHS[0], ndim)
+        self.stem = _Block(in_channels + ndim, _WIDTHS[0], ndim)
         self.down = ModuleList(
             Sequential(_Block(a, b, ndim, stride=2), _Block(b, b, ndim)) for a, b in pairs
         )
@@ -28,7 +31,10 @@ class UNet(Module):
 
     def forward(self, image: Tensor) -> Tensor:
         layout = torch.channels_last if image.dim() == 4 else torch.channels_last_3d
-        levels = [self.stem((4 * image - 2).clone(memory_format=layout))]
+        axes = (torch.linspace(-2, 2, size, device=image.device) for size in image.shape[2:])
+        place = torch.stack(torch.meshgrid(*axes, indexing="ij")).to(image.dtype)
+        x = torch.cat([4 * image - 2, place.expand(len(image), *place.shape)], dim=1)
+        levels = [self.stem(x.clone(memory_format=layout))]
         for down in self.down:
             levels.append(down(levels[-1]))
         x = levels.pop()

@@ -1,0 +1,142 @@
+"""Train a DeepActiveContour on images with masks, and draw its start, its result and its maps.
+
+With no arguments it learns to find a blob among stripes and noise. Run it again to resume from its
+checkpoint.
+"""
+
+import argparse
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+import torch
+from torch.nn.functional import affine_grid, grid_sample, interpolate, max_pool2d
+from training import train
+
+from pyg_ctxdiff.models import DeepActiveContour
+
+
+def load(path=None, mask="mask"):
+    """Return images [N, C, H, W] in [0, 1] with their masks, for training and for the test."""
+    if path is None:
+        x, y = blobs(240)
+        test = torch.arange(len(x)) >= 200
+    else:
+        arrays = np.load(path)
+        x, y, test = (torch.tensor(arrays[name]).float() for name in ("image", mask, "split"))
+        x, y, test = x.view(*y.shape, -1).movedim(-1, 1) / x.max(), y > 0, test == 1
+    return (x[~test], y[~test]), (x[test], y[test])
+
+
+def blobs(count, size=32):
+    random = torch.Generator().manual_seed(0)
+    field = interpolate(torch.randn(count, 1, 4, 4, generator=random), size, mode="bicubic")
+    mask = field > field.mean((2, 3), keepdim=True) + 0.3
+    stripes = torch.arange(size).sin() * torch.rand(count, 3, 1, 1, generator=random)
+    noise = torch.randn(count, 3, size, size, generator=random)
+    return (0.4 + 0.2 * mask + 0.2 * stripes + 0.1 * noise).clamp(0, 1), mask[:, 0]
+
+
+def distort(x, y, aligned=False):
+    """Warp and recolour each image. Unless they are `aligned`, shift and mirror them too."""
+    count, channels = x.shape[:2]
+    matrix = torch.eye(2, 3) * (0.1 * torch.randn(count, 1, 1)).exp()
+    matrix += 0.06 * torch.randn(count, 2, 3)
+    if aligned:
+        matrix[:, :, 2] = 0
+    else:
+        matrix[:, :, 0] *= torch.randn(count, 1).sign()
+    grid = affine_grid(matrix.to(x.device), x.shape, align_corners=False)
+    both = torch.cat([x, y[:, None]], 1)
+    both = grid_sample(both, grid, padding_mode="reflection", align_corners=False)
+    x, noise = both[:, :-1], torch.randn(3, count, channels, 1, 1, device=x.device)
+    x = 0.5 + (x - 0.5) * (0.2 * noise[0, :, :1]).exp() + 0.06 * noise[1, :, :1] + 0.02 * noise[2]
+    return x, both[:, -1].clamp(0, 1)
+
+
+def fit(model, x, y, unlabelled=None, aligned=False, bfloat16=False, **schedule):
+    """An epoch is 100 steps of 8 images. The `unlabelled` images add their energy to the loss."""
+
+    def loss(step):
+        chosen = torch.randint(len(x), (8,))
+        with torch.autocast(x.device.type, torch.bfloat16, enabled=bfloat16):
+            value = model.loss(*distort(x[chosen], y[chosen], aligned))
+            if unlabelled is None:
+                return value
+            return value + 0.1 * model.energy_loss(unlabelled[torch.randint(len(unlabelled), (8,))])
+
+    return train(model, lambda epoch: range(100), loss, lr=5e-3, **schedule)
+
+
+@torch.no_grad()
+def scores(model, x, y):
+    """The mean IoU and boundary F-score over the images, in %. Boundaries may be a pixel apart."""
+    found = torch.cat([model.eval()(part) > 0 for part in x.split(8)])
+    ours, true = (mask & grow(~mask) for mask in (found, y))
+    precision, recall = share(ours & grow(true), ours), share(true & grow(ours), true)
+    f_score = 2 * precision * recall / (precision + recall).clamp(min=1e-9)
+    return 100 * share(found & y, found | y).mean().item(), 100 * f_score.mean().item()
+
+
+def grow(masks):
+    return max_pool2d(masks.float(), 3, 1, 1) > 0
+
+
+def share(part, whole):
+    return (part.sum((1, 2)) / whole.sum((1, 2))).nan_to_num(1)
+
+
+@torch.no_grad()
+def draw(model, x, y, path):
+    titles = {"phi0": "φ₀", "phi": "Final φ", "mu": "μ", "lambda1": "λ₁", "lambda2": "λ₂"}
+    maps = {name: values.cpu() for name, values in model.eval().maps(x).items()}
+    figure, axes = plt.subplots(len(x), 6, figsize=(11, 1.9 * len(x)), squeeze=False)
+    for k, row in enumerate(axes):
+        row[0].imshow(x[k, :3].movedim(0, -1).cpu(), cmap="gray")
+        row[0].contour(y[k].cpu(), [0.5], colors="white", linewidths=1)
+        row[0].contour(maps["phi"][k], [0], colors="red", linewidths=1)
+        for ax, name in zip(row[1:], titles, strict=True):
+            signed = {"cmap": "RdBu_r", "vmin": -20, "vmax": 20} if "phi" in name else {"vmin": 0}
+            ax.imshow(maps[name][k], **signed)
+    for ax, title in zip(axes[0], ["Truth, and result in red", *titles.values()], strict=True):
+        ax.set_title(title, size="medium")
+    plt.setp(axes, xticks=[], yticks=[])
+    figure.tight_layout(pad=0.4)
+    figure.savefig(path, dpi=80)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "data",
+        nargs="?",
+        help="an .npz file with image [N, H, W] or [N, H, W, 3], mask [N, H, W], and split [N] "
+        "(0 to train, 1 to test)",
+    )
+    parser.add_argument("--mask", default="mask", help="the name of the masks' array")
+    parser.add_argument(
+        "--aligned", action="store_true", help="if objects are centred and lit alike"
+    )
+    parser.add_argument("--epochs", type=int, default=3, help="of 100 steps each")
+    parser.add_argument("--tmd", action="store_true")
+    parser.add_argument("--bfloat16", action="store_true", help="faster where the hardware has it")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--checkpoint", type=Path, help="by default named after the data")
+    parser.add_argument("--out", type=Path, default="contours.png")
+    args = parser.parse_args()
+
+    torch.manual_seed(0)
+    training, test = ([v.to(args.device) for v in part] for part in load(args.data, args.mask))
+    args.out.parent.mkdir(parents=True, exist_ok=True)
+    model = DeepActiveContour(training[0].size(1), tmd=args.tmd).to(args.device)
+    name = Path(args.data or "blobs").stem + "-tmd" * args.tmd
+    checkpoint = args.checkpoint or Path(f"{name}-{args.mask}.pt")
+    options = {"aligned": args.aligned, "bfloat16": args.bfloat16}
+    fit(model, *training, **options, epochs=args.epochs, checkpoint=checkpoint)
+    print("Test IoU: {:.1f}%, boundary F-score: {:.1f}%".format(*scores(model, *test)))
+    draw(model, test[0][:3], test[1][:3], args.out)
+    print(f"Saved {checkpoint} and {args.out}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,80 @@
+import pytest
+import torch
+from torch.nn.functional import binary_cross_entropy
+from torch_geometric.data import Batch
+
+from pyg_ctxdiff.models import DeepActiveContour
+from pyg_ctxdiff.transforms import from_image, to_image
+from tests import reference_contour as reference
+
+
+@pytest.mark.parametrize("share", [0, 0.25])
+def test_the_loss_is_the_cross_entropy_of_the_soft_masks(share):
+    model, image = DeepActiveContour(2).double(), torch.rand(2, 2, 9, 7).double()
+    mask, maps = torch.rand(2, 9, 7) > 0.5, model.maps(image)
+    last, first = (
+        binary_cross_entropy(reference.heaviside(maps[name]), mask.double())
+        for name in ("phi", "phi0")
+    )
+    loss = model.loss(image, mask, start_share=share)
+    torch.testing.assert_close(loss, (1 - share) * last + share * first)
+
+
+def test_the_energy_loss_is_the_energy_and_cannot_shrink_its_own_weights():
+    model = DeepActiveContour(1, num_steps=0, weight_maps=False).double()
+    image = torch.rand(1, 1, 6, 5).double()
+    phi, _, *weights = (values.flatten() for values in model.maps(image).values())
+    energy = reference.energy(phi, 3 * image.view(-1, 1), reference.grid(6, 5), *weights)
+    loss = model.energy_loss(image)
+    torch.testing.assert_close(loss, energy / 30)
+    loss.backward()
+    assert model.weights.grad is None
+    assert model.encoder.head.weight.grad.any()
+
+
+@pytest.mark.parametrize("ndim", [2, 3])
+def test_sizes_in_a_batch_equal_single_runs(ndim):
+    model = DeepActiveContour(1, ndim=ndim, color_encoder=True).double().eval()
+    torch.nn.init.normal_(model.step.constants.correction.weight, std=0.1)
+    images = [torch.rand(size[:ndim]).double() for size in [(9, 7, 4), (5, 12, 3), (9, 7, 4)]]
+    batch = Batch.from_data_list(list(map(from_image, images)))
+    singles = [model(image[None, None])[0] for image in images]
+    torch.testing.assert_close(to_image(batch, model(batch)), singles)
+
+
+def test_tmd_mixes_only_within_a_group():
+    model, images = DeepActiveContour(1, tmd=True).double().eval(), torch.rand(4, 1, 8, 8).double()
+    model.tmd.step_size.data.fill_(0.1)
+    out = model(images, torch.tensor([0, 1, 0, 1]))
+    torch.testing.assert_close(out[::2], model(images[::2]))
+    assert not torch.allclose(out[:1], model(images[:1]))
+
+
+def test_it_learns_through_the_contour_alone():
+    """The start cannot change, so only the weights and the constants can lower the loss."""
+    masks = torch.zeros(4, 12, 12, dtype=torch.bool)
+    masks[:, 3:9, 3:9] = True
+    images = 0.5 * masks[:, None] + 0.1 * torch.randn(4, 1, 12, 12)
+    encoder = torch.nn.Conv2d(1, 4, 1).requires_grad_(False)
+    encoder.weight.fill_(0.2), encoder.bias.fill_(0)
+    options = {"feature_channels": 0, "weight_maps": False, "color_encoder": True}
+    model = DeepActiveContour(1, encoder=encoder, **options)
+    optimizer, before = torch.optim.Adam(model.parameters(), 0.05), model.loss(images, masks)
+    for _ in range(40):
+        optimizer.zero_grad()
+        model.loss(images, masks).backward()
+        optimizer.step()
+    assert model.loss(images, masks) < 0.8 * before
+    assert ((model(images) > 0) == masks).float().mean() > 0.97
+
+
+def test_bad_input_is_named():
+    model, image = DeepActiveContour(3), torch.rand(1, 3, 8, 8)
+    with pytest.raises(ValueError, match="has 1 channels"):
+        model(image[:, :1])
+    with pytest.raises(ValueError, match="give mask > 0"):
+        model.loss(image, torch.full((1, 8, 8), 255))
+    with pytest.raises(ValueError, match="'start_share' must lie"):
+        model.loss(image, image[:, 0], start_share=2)
+    with pytest.raises(ValueError, match=r"'encoder' must return a tensor of shape \[1, 8, 8, 8\]"):
+        DeepActiveContour(3, encoder=torch.nn.Identity())(image)
