@@ -13,7 +13,7 @@ from pyg_ctxdiff.transforms import from_image, to_image
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("image", nargs="?", type=Path, help="by default scikit-image's coins")
-    parser.add_argument("--init", choices=["ball", "box", "checkerboard"], default="checkerboard")
+    parser.add_argument("--init", choices=["ball", "box", "checkerboard"], default="ball")
     parser.add_argument("--mu", type=float, default=0.3, help="more gives a smoother contour")
     parser.add_argument("--geodesic", action="store_true", help="draw the contour to edges")
     parser.add_argument("--out", type=Path, default="contour.png")

@@ -40,7 +40,7 @@ class _Correction(Sequential):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        return 0.1 * super().forward(x.to(self[0].weight.dtype))
+        return 0.1 * super().forward(x.to(next(self.parameters()).dtype))
 
 
 class _NodeNetwork(Module):
