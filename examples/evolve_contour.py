@@ -20,9 +20,10 @@ def main():
     args = parser.parse_args()
 
     image = skimage.data.coins() if args.image is None else plt.imread(args.image)
-    data = from_image(image[..., :3], channel_axis=-1) if image.ndim == 3 else from_image(image)
+    image = skimage.color.rgba2rgb(image) if image.shape[2:] == (4,) else image
+    data = from_image(image, channel_axis=-1 if image.ndim == 3 else None)
     options = {"mu": args.mu, "geodesic": args.geodesic}
-    models = {f"{n} steps": ChanVese(num_steps=n, tol=0, **options) for n in (0, 2, 8)}
+    models = {f"{n} steps": ChanVese(num_steps=n, tol=0, **options) for n in (0, 35, 45)}
     models["Converged"] = ChanVese(**options)
 
     figure, axes = plt.subplots(1, len(models), figsize=(13, 3), layout="constrained")

@@ -15,6 +15,8 @@ from training import train
 
 from pyg_ctxdiff.models import DeepActiveContour
 
+FORMAT = "image [N, H, W] or [N, H, W, 3], and mask [N, H, W]"
+
 
 def load(path=None, mask="mask"):
     """Return images [N, C, H, W] in [0, 1] with their masks, for training and for the test."""
@@ -23,8 +25,11 @@ def load(path=None, mask="mask"):
         test = torch.arange(len(x)) >= 200
     else:
         arrays = np.load(path)
-        x, y, test = (torch.tensor(arrays[name]).float() for name in ("image", mask, "split"))
-        x, y, test = x.view(*y.shape, -1).movedim(-1, 1) / x.max(), y > 0, test == 1
+        x, y = torch.tensor(arrays["image"]).float(), torch.tensor(arrays[mask]) > 0
+        if y.dim() != 3 or x.shape not in (y.shape, (*y.shape, 1), (*y.shape, 3)):
+            raise ValueError(f"{path} must hold {FORMAT} (got {list(x.shape)}, {list(y.shape)})")
+        x = x.view(*y.shape, -1).movedim(-1, 1) / x.max()
+        test = torch.tensor(arrays.get("split", np.arange(len(x)) % 5 == 4) == 1)
     return (x[~test], y[~test]), (x[test], y[test])
 
 
@@ -63,7 +68,8 @@ def fit(model, x, y, unlabelled=None, aligned=False, bfloat16=False, **schedule)
             value = model.loss(*distort(x[chosen], y[chosen], aligned))
             if unlabelled is None:
                 return value
-            return value + 0.1 * model.energy_loss(unlabelled[torch.randint(len(unlabelled), (8,))])
+            others = unlabelled[torch.randint(len(unlabelled), (8,))]
+            return value + 0.1 * model.energy_loss(distort(others, y[chosen], aligned)[0])
 
     return train(model, lambda epoch: range(100), loss, lr=5e-3, **schedule)
 
@@ -110,8 +116,8 @@ def main():
     parser.add_argument(
         "data",
         nargs="?",
-        help="an .npz file with image [N, H, W] or [N, H, W, 3], mask [N, H, W], and split [N] "
-        "(0 to train, 1 to test)",
+        help=f"an .npz file with {FORMAT}. Its split [N] is 0 to train and 1 to test; "
+        "without one, every fifth image is for the test",
     )
     parser.add_argument("--mask", default="mask", help="the name of the masks' array")
     parser.add_argument(

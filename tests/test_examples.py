@@ -143,6 +143,17 @@ def test_learn_contours(run):
     assert plt.imread("contours.png").std() > 0
 
 
+def test_learn_contours_holds_out_images_and_refuses_other_layouts(run):
+    from learn_contours import load
+
+    image, mask = np.arange(360).reshape(10, 3, 4, 3), np.ones((10, 3, 4))
+    np.savez("good.npz", image=image, mask=mask)
+    assert (load("good.npz")[1][0][:, 1, 0, 0] * 359).round().tolist() == [145, 325]
+    np.savez("bad.npz", image=image.transpose(0, 3, 1, 2), mask=mask)
+    with pytest.raises(ValueError, match="must hold image"):
+        load("bad.npz")
+
+
 def test_the_contour_scores_by_hand(run):
     from learn_contours import scores
 

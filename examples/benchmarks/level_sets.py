@@ -8,6 +8,7 @@ from itertools import product
 import common
 import numpy as np
 import torch
+from skimage.filters import gaussian, threshold_otsu
 from skimage.segmentation import chan_vese
 
 from pyg_ctxdiff.models import ChanVese
@@ -16,7 +17,7 @@ NOISES = (0.25, 0.5, 1.0)
 PEER_GRID = {
     "mu": (0.02, 0.05, 0.1, 0.25),
     "dt": (0.5, 5, 50),
-    "init_level_set": ("checkerboard", "image"),
+    "init_level_set": ("checkerboard", 1, 3),
 }
 
 
@@ -36,8 +37,10 @@ def ours(image, **options):
 
 
 def peer(image, init_level_set="checkerboard", **options):
-    if init_level_set == "image":
-        init_level_set = image - image.mean()
+    """A number as the start means Otsu's threshold of the image, smoothed by that much."""
+    if init_level_set != "checkerboard":
+        smooth = gaussian(image, init_level_set)
+        init_level_set = smooth - threshold_otsu(smooth)
     return chan_vese(image, init_level_set=init_level_set, **options)
 
 
@@ -57,7 +60,7 @@ def tuned(noise):
     grid.sort(key=lambda options: -score(options | {"tol": 0, "max_num_iter": 100}, cases))
     cases = list(shapes(256, noise, seed=1000))
     finalists = [
-        o | {"tol": 0, "max_num_iter": n} for n in (10, 20, 50, 100, 200) for o in grid[:4]
+        o | {"tol": 0, "max_num_iter": n} for n in (5, 10, 20, 50, 100, 200) for o in grid[:4]
     ]
     scores = [score(options, cases) for options in finalists]
     return next(o for o, s in zip(finalists, scores, strict=True) if s >= max(scores) - 0.1)

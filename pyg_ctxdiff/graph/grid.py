@@ -44,6 +44,8 @@ def grid_graph(
 def check_shapes(name: str, shape: Any, num_pixels: int | None = None) -> Tensor:
     """Return the images' sizes as `[B, ndim]` on the CPU, where loops over images read them."""
     if isinstance(shape, Sequence):
+        if any(isinstance(size, Sequence) for size in shape):
+            raise TypeError(f"'{name}' must be one image's sizes, or a tensor [B, ndim]")
         shape = torch.tensor([check_count(name, size) for size in shape], device="cpu")
     shapes = torch.atleast_2d(check_integers(name, shape).cpu())
     if shapes.dim() != 2 or shapes.size(1) not in (2, 3):

@@ -58,13 +58,33 @@ def test_red_on_green_of_equal_brightness(disc):
 
 def test_a_ball_in_a_volume():
     truth = ball((16, 16, 16), (7, 8, 8), 5)
-    assert iou(segment(noisy(truth, 0.2)), truth) > 0.9
+    assert iou(segment(noisy(truth, 0.2), "box"), truth) > 0.9
 
 
 @pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.float32])
 def test_a_perfect_start_stays_on_either_side(disc, dtype):
     for mask in (disc, ~disc):
         assert torch.equal(segment(disc.float(), mask.to(dtype)), mask)
+
+
+def test_thin_clean_objects_stay():
+    line, slab = torch.zeros(256, 256), torch.zeros(32, 32, 32)
+    line[100, 20:140], slab[9, 5:12, 5:12] = 1, 1
+    for image in (line, slab):
+        assert torch.equal(segment(image, image, mu=0.05), image > 0)
+
+
+def test_pure_noise_settles_at_once_with_no_inside():
+    assert not segment(torch.randn(64, 64), num_steps=20).any()
+
+
+@pytest.mark.parametrize("weight", ["lambda1", "lambda2"])
+def test_unequal_weights_from_a_checkerboard(disc, weight):
+    assert iou(segment(noisy(disc, 0.2), "checkerboard", **{weight: 3}), disc) > 0.95
+
+
+def test_one_image_takes_a_start_of_its_own_shape(disc):
+    assert torch.equal(ChanVese()(from_image(disc), ~disc) > 0, ~disc.flatten())
 
 
 def test_a_start_chooses_between_equal_answers(disc):
@@ -86,8 +106,9 @@ def test_a_hot_pixel_changes_nothing_else(disc):
 
 
 @pytest.mark.parametrize("size", [(1, 1), (1, 7), (9, 8)])
-def test_a_constant_image_is_all_outside(size):
-    phi = ChanVese()(torch.full((1, 1, *size), 3.0))
+@pytest.mark.parametrize("init", [None, "ball", "box", "checkerboard"])
+def test_a_constant_image_is_all_outside(size, init):
+    phi = ChanVese()(torch.full((1, 1, *size), 3.0), init)
     torch.testing.assert_close(phi, -torch.ones(1, *size))
 
 

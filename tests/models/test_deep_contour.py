@@ -20,16 +20,28 @@ def test_the_loss_is_the_cross_entropy_of_the_soft_masks(share):
     torch.testing.assert_close(loss, (1 - share) * last + share * first)
 
 
-def test_the_energy_loss_is_the_energy_and_cannot_shrink_its_own_weights():
-    model = DeepActiveContour(1, num_steps=0, weight_maps=False).double()
-    image = torch.rand(1, 1, 6, 5).double()
-    phi, _, *weights = (values.flatten() for values in model.maps(image).values())
-    energy = reference.energy(phi, 3 * image.view(-1, 1), reference.grid(6, 5), *weights)
+def test_the_energy_loss_is_the_energy_and_cannot_shrink_the_weights():
+    model, image = DeepActiveContour(1).double(), torch.rand(1, 1, 6, 5).double()
+    phi = model(image).flatten()
+    energy = reference.energy(phi, 3 * image.view(-1, 1), reference.grid(6, 5), 0.3, 1, 1)
     loss = model.energy_loss(image)
     torch.testing.assert_close(loss, energy / 30)
     loss.backward()
-    assert model.weights.grad is None
-    assert model.encoder.head.weight.grad.any()
+    assert model.encoder.head.weight.grad.flatten(1).any(1).tolist() == [1, 0, 0, 0, 1, 1, 1, 1]
+
+
+def test_no_images_have_no_loss():
+    model, image = DeepActiveContour(1), torch.rand(0, 1, 6, 5)
+    assert model.loss(image, image[:, 0]) == model.energy_loss(image) == 0
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64])
+def test_any_model_dtype_takes_any_image_dtype(dtype):
+    model = DeepActiveContour(1, color_encoder=True, tmd=True).eval()
+    image = torch.randint(256, (2, 1, 8, 8), dtype=torch.uint8)
+    expected = model(image)
+    for other in (image, image / 255, image.double() / 255, image.bfloat16() / 255):
+        torch.testing.assert_close(model.to(dtype)(other).float(), expected, atol=0.05, rtol=0.05)
 
 
 @pytest.mark.parametrize("ndim", [2, 3])

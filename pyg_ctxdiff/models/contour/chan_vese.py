@@ -98,10 +98,9 @@ class ChanVese(Module):
             taken, phis, settled = self._run([problems[k] for k in moving], steps_left)
             steps_left -= taken
             for k, phi, done in zip(moving.copy(), phis, settled, strict=True):
-                guess = problems[k].guess
-                if (done or not steps_left) and guess is not None and opposes(phi > 0, guess):
-                    phi, done = -phi, done and self.lambda1 == self.lambda2
                 problems[k] = problems[k]._replace(phi=phi)
+                if done or not steps_left:
+                    problems[k], done = self._finish(problems[k], done)
                 if done:
                     moving.remove(k)
         if moving and self.tol and self.num_steps:
@@ -112,11 +111,22 @@ class ChanVese(Module):
     def _pose(self, image: Tensor, start: Tensor | str | None) -> _Problem:
         image, noise, inside = survey(image)
         guess = inside if isinstance(start, str) else None
-        if start is not None:
+        if start is not None and (guess is None or guess.any()):
             inside = shape_mask(start, inside) if isinstance(start, str) else start
         mu = self.mu * (1 + 3 * noise * (1 + noise))
         mu = mu * edge_stopping(image, noise) if self.geodesic else mu.expand(inside.shape)
         return _Problem(image, mu, 2 * inside.to(image.dtype) - 1, guess)
+
+    def _finish(self, problem: _Problem, settled: bool) -> tuple[_Problem, bool]:
+        """Put right what a start from a shape got wrong. Return whether it is still settled."""
+        phi, guess = problem.phi, problem.guess
+        if guess is None or not guess.any():
+            return problem, settled
+        if settled and (phi > 0).all() == (phi > 0).any():
+            return problem._replace(phi=2 * guess.to(phi.dtype) - 1, guess=None), False
+        if opposes(phi > 0, guess):
+            return problem._replace(phi=-phi), settled and self.lambda1 == self.lambda2
+        return problem, settled
 
     def _run(self, problems: list[_Problem], limit: int) -> tuple[int, list[Tensor], list[bool]]:
         """Step together until one settles. Return the steps taken, each φ, and which settled."""
@@ -135,7 +145,9 @@ class ChanVese(Module):
             taken += count
             moved = domain.sum((phi.detach() - before).abs_())
             length = domain.sum(domain.slope(phi.detach()))
-            settled = ((moved <= self.tol * count * length) & (self.tol > 0)).tolist()
+            signs = phi.detach().sign()
+            vanished = domain.sum(signs).abs() == domain.sum(signs.abs_())
+            settled = (((moved <= self.tol * count * length) | vanished) & (self.tol > 0)).tolist()
         parts = phi.split([size.numel() for size in sizes])
         return taken, [part.view(size) for part, size in zip(parts, sizes, strict=True)], settled
 

@@ -22,6 +22,8 @@ class ColorEncoder(Module):
         torch.nn.init.zeros_(self.correction.weight)
 
     def forward(self, x: Tensor, phi: Tensor, batch: Tensor, means: Tensor) -> Tensor:
-        hidden = self.pixel(torch.cat([x, phi.tanh()[:, None]], dim=1)).relu().to(means.dtype)
-        summary = scatter(hidden, batch, dim_size=len(means), reduce="mean")
-        return means + self.correction(torch.cat([summary, means.flatten(1)], 1)).view_as(means)
+        dtype = self.pixel.weight.dtype
+        hidden = self.pixel(torch.cat([x, phi.tanh()[:, None]], dim=1).to(dtype)).relu()
+        summary = scatter(hidden.to(means.dtype), batch, dim_size=len(means), reduce="mean")
+        correction = self.correction(torch.cat([summary, means.flatten(1)], dim=1).to(dtype))
+        return means + correction.view_as(means)

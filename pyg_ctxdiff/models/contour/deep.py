@@ -18,6 +18,7 @@ from pyg_ctxdiff.nn.level_set.regions import Regions
 _MAPS = ("phi", "phi0", "mu", "lambda1", "lambda2")
 _GAIN = 2.0  # H has long tails, so a confident φ is large.
 _CONTRAST = 3.0  # It gives an ordinary image a variance of about 1.
+_ENERGY_MU = 0.3
 _THUMBNAIL = 4  # TMD compares images by their soft masks at this many pixels a side.
 
 
@@ -116,21 +117,21 @@ class DeepActiveContour(Module):
         phi = torch.stack(self._evolve(images, group)[:2])
         # As angles, H and 1 − H keep their precision far from the contour.
         log_in, log_out = (torch.ones_like(phi).atan2(v).log() for v in (-phi, phi))
-        last, first = math.log(math.pi) - log_out.lerp(log_in, inside).mean(1)
+        last, first = (math.log(math.pi) - log_out.lerp(log_in, inside)).sum(1) / max(
+            len(inside), 1
+        )
         return last.lerp(first, start_share)
 
     def energy_loss(self, image: Tensor | Data, group: Tensor | None = None) -> Tensor:
-        """Return the energy of φ_T per pixel, a loss for images without a mask.
+        """Return the energy of φ_T per pixel, to add to `loss` for images without a mask.
 
-        The regions are compared by colour alone, and μ, λ₁ and λ₂ count as given, since the energy
-        would otherwise be least where they and the features vanish.
+        It compares the regions by colour alone and with fixed weights, and sends no gradient to
+        the learned μ, λ₁ and λ₂. The energy would otherwise be least where those vanish.
         """
         images = self._check(image)
-        phi, _, *weights = self._evolve(images, group)
-        given = {name: weight.detach() for name, weight in zip(_MAPS[2:], weights, strict=True)}
-        colors = _CONTRAST * images.pixels.T
-        energy = LevelSetStep().energy(phi, colors, grid_shape=images.shapes, **given)
-        return energy.sum() / len(phi)
+        phi, colors = self._evolve(images, group, hold_weights=True)[0], _CONTRAST * images.pixels.T
+        energy = LevelSetStep().energy(phi, colors, grid_shape=images.shapes, mu=_ENERGY_MU)
+        return energy.sum() / max(len(phi), 1)
 
     def _check(self, image: Tensor | Data) -> Images:
         images = check_images(image)
@@ -142,11 +143,14 @@ class DeepActiveContour(Module):
             )
         return images
 
-    def _evolve(self, images: Images, group: Tensor | None) -> tuple[Tensor, ...]:
+    def _evolve(
+        self, images: Images, group: Tensor | None, hold_weights: bool = False
+    ) -> tuple[Tensor, ...]:
         """The `_MAPS`, each `[N]`."""
         group = check_batch("group", group, len(images.sizes), images.pixels.device)
         start, weights, features = self._encode(images).split([1, 3, self.feature_channels])
         weights = weights if self.weights is None else self.weights.to(start).expand_as(weights)
+        weights = weights.detach() if hold_weights else weights
         mu, (lambda1, lambda2) = F.softplus(weights[0]), F.softplus(weights[1:] - 1)
         phi = phi0 = _GAIN * start[0]
         domain = grid_domain(images.shapes, phi, self.step._fused)
@@ -161,7 +165,7 @@ class DeepActiveContour(Module):
         channels = 4 + self.feature_channels
 
         def encode(stack: Tensor, members: list[int]) -> Tensor:
-            out = self.encoder(stack.to(images.dtype))
+            out = self.encoder(stack.to(next(self.encoder.parameters(), stack).dtype))
             shape = [len(members), channels, *stack.shape[2:]]
             if not isinstance(out, Tensor) or list(out.shape) != shape:
                 raise ValueError(f"'encoder' must return a tensor of shape {shape}")
@@ -174,7 +178,7 @@ class DeepActiveContour(Module):
             assert self.tmd is not None
             pool = F.adaptive_avg_pool2d if self.ndim == 2 else F.adaptive_avg_pool3d
             thumbnails = pool(self.step.heaviside(stack), _THUMBNAIL).flatten(1)
-            return self.tmd(thumbnails, stack, batch=group[members])
+            return self.tmd(thumbnails.to(self.tmd.step_size.dtype), stack, batch=group[members])
 
         return images.map(mix, phi[None], 1)[0]
 

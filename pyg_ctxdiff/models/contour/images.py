@@ -53,9 +53,9 @@ class Images:
         return torch.cat([values[:1, :0].expand(channels, 0), *parts], dim=1)
 
     def read(self, name: str, values: Any) -> Tensor:
-        """Check the caller's value for each pixel, and return it as `[N]`."""
+        """Check the caller's value for each pixel, or a lone image's, and return it as `[N]`."""
         check_tensor(name, values, self.pixels.device)
-        if values.shape != self.layout:
+        if values.shape != self.layout and [values.shape] != self.sizes:
             raise ValueError(
                 f"'{name}' must have shape {list(self.layout)} (got {list(values.shape)})"
             )

@@ -77,6 +77,8 @@ def _clip(image: Tensor) -> Tensor:
     rank = min(2 + sample.size(1) // 500, (sample.size(1) + 1) // 2)
     low = most.flatten(1).amin(1).minimum(sample.topk(rank, largest=False).values[:, -1])
     high = least.flatten(1).amax(1).maximum(sample.topk(rank).values[:, -1])
+    if (high <= low).all():  # Those values are all that there is to see.
+        low, high = image.flatten(1).amin(1), image.flatten(1).amax(1)
     span, low, high = (high - low).max(), low[:, None], high[:, None]
     return ((image.flatten(1).clamp(low, high) - low) / span.where(span > 0, 1)).view_as(image)
 
