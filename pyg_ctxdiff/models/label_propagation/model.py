@@ -244,7 +244,8 @@ class ContextLabelPropagation(FusedMessagePassing):
             fuse=self._fused,
         )
         w = problem.weight if self.consistent is None else problem.affinity
-        step, f, wq = layer._start(problem.labels, problem.graph, w, problem.components.index, pos)
+        inputs = problem.labels, problem.graph, w, problem.components.index, pos
+        step, f, wq = layer._start(*inputs, keep_weights=True)
         with self._bar(self.num_steps) as bar:
             for index in range(self.num_steps):
                 f, wq = step(index, f, wq)

@@ -11,9 +11,11 @@ from torch_geometric.nn.inits import reset
 from pyg_ctxdiff._checks import check_batch, check_count, check_finite, check_positive
 from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, edge_weights, prepare_for
 from pyg_ctxdiff.kernels import difference_sum, edge_sum, inverse_degree
+from pyg_ctxdiff.kernels.dispatch import on_triton
 from pyg_ctxdiff.nn.base import FusedMessagePassing, as_matrix, widen
 from pyg_ctxdiff.nn.diffusion.checkpoint import State, checkpointed_loop
 from pyg_ctxdiff.nn.diffusion.consistent import ConsistentDiffusivity
+from pyg_ctxdiff.nn.diffusion.plain import PlainDiffusivity
 from pyg_ctxdiff.nn.diffusion.resolver import (
     bind,
     check_consistent,
@@ -21,6 +23,8 @@ from pyg_ctxdiff.nn.diffusion.resolver import (
     resolve_diffusivity,
 )
 from pyg_ctxdiff.nn.diffusion.substeps import plan_substeps
+
+_ONE_KERNEL_CHANNELS = 1024  # That kernel holds whole rows.
 
 
 class ContextDiffusion(FusedMessagePassing):
@@ -151,6 +155,7 @@ class ContextDiffusion(FusedMessagePassing):
         edge_weight: Tensor | None,
         batch: Tensor | None,
         pos: Tensor | None,
+        keep_weights: bool = False,
     ) -> tuple[Callable[[int, Tensor, Tensor], State], Tensor, Tensor]:
         """Check the input. Return the step, and the values and weights w q that it starts from."""
         x = check_finite("f", as_matrix("f", f))
@@ -162,6 +167,13 @@ class ContextDiffusion(FusedMessagePassing):
         rate = self.step_size * inverse_degree(w, graph._csr)
         safe = self._step_size <= 1 and is_bounded(self.diffusivity) and self.consistent is None
 
+        if safe and not keep_weights and self._suits_one_kernel(x, w):
+            from pyg_ctxdiff.kernels.gpu.step import plain_step
+
+            assert isinstance(self.diffusivity, PlainDiffusivity)
+            fixed = w, rate, self.diffusivity.sigma, graph._csr.rows()
+            return lambda index, x, wq: (plain_step(x, *fixed), wq), x, w
+
         def step(index: int, x: Tensor, wq: Tensor) -> State:
             if self.diffusivity is not None and index % (self.update_every or self.num_steps) == 0:
                 wq = w * q(x)
@@ -171,6 +183,19 @@ class ContextDiffusion(FusedMessagePassing):
             return x, wq
 
         return step, x, w
+
+    def _suits_one_kernel(self, x: Tensor, w: Tensor) -> bool:
+        tracked = (value.requires_grad for value in (x, w, *self.parameters()))
+        return (
+            on_triton(x)
+            and not torch.compiler.is_compiling()
+            and isinstance(self.diffusivity, PlainDiffusivity)
+            and self._fused
+            and self.diffusivity._fused
+            and self.update_every == 1
+            and x.size(1) <= _ONE_KERNEL_CHANNELS
+            and not (torch.is_grad_enabled() and any(tracked))
+        )
 
     def _flux(self, f: Tensor, graph: Graph, wq: Tensor) -> Tensor:
         if self._fused:

@@ -1,0 +1,36 @@
+"""The Triton back end. What it has no kernel for comes from `portable`."""
+
+from pyg_ctxdiff.kernels.gpu.one_hop import (
+    difference_sum,
+    edge_dot,
+    edge_max,
+    edge_sqdist,
+    edge_sum,
+    neighbor_sum,
+)
+from pyg_ctxdiff.kernels.gpu.sampling import farthest_points
+from pyg_ctxdiff.kernels.gpu.stencil import level_set_step, level_set_step_backward
+from pyg_ctxdiff.kernels.gpu.two_hop import common_neighbor_sum
+from pyg_ctxdiff.kernels.portable import (
+    best_match_sum,
+    best_match_sum_backward,
+    exact_sqdist,
+    sort_edges,
+)
+
+__all__ = [
+    "best_match_sum",
+    "best_match_sum_backward",
+    "common_neighbor_sum",
+    "difference_sum",
+    "edge_dot",
+    "edge_max",
+    "edge_sqdist",
+    "edge_sum",
+    "exact_sqdist",
+    "farthest_points",
+    "level_set_step",
+    "level_set_step_backward",
+    "neighbor_sum",
+    "sort_edges",
+]

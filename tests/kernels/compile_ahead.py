@@ -1,0 +1,41 @@
+"""Compile every Triton kernel for the architectures given, as the layers would launch it.
+
+This is a program of its own, since a process that runs Triton's interpreter cannot compile.
+"""
+
+import sys
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource, make_backend
+from triton.runtime.jit import JITFunction, create_function_from_signature
+
+from pyg_ctxdiff import graph, nn
+from pyg_ctxdiff.kernels import dispatch
+
+
+def compile_instead(kernel, *arguments, grid, warmup, **options):
+    for architecture in map(int, sys.argv[1:]):
+        target = GPUTarget("cuda", architecture, 32)
+        backend = make_backend(target)
+        bind = create_function_from_signature(kernel.signature, kernel.params, backend)
+        _, signature, constants, hints = kernel._pack_args(
+            backend, options, *bind(*arguments, **options)
+        )
+        source = ASTSource(kernel, signature, constants, hints)
+        assert triton.compile(source, target, options).asm["cubin"]
+        print(kernel.__name__, architecture)
+    arguments[0].zero_()
+
+
+if __name__ == "__main__":
+    JITFunction.run, dispatch.TRITON_DEVICE = compile_instead, "cpu"
+    edges = graph.grid_graph((3, 4))
+    for dtype in (torch.float32, torch.float64):
+        x = torch.rand(12, 10, dtype=dtype, requires_grad=True)
+        nn.ContextDiffusion("plain", num_steps=1)(x.detach(), edges)
+        nn.SmoothDiffusivity(1.0)(x, edges).sum().backward()
+        nn.OffsetAttention(10).attend(x, x, x, edges)
+        nn.LevelSetStep()(x[:, 0], x, grid_shape=(3, 4)).sum().backward()
+    graph.fps(x)
