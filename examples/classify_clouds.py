@@ -1,17 +1,21 @@
 """Train a PointCloudTransformer on shapes, and draw what one point attends to.
 
 With no arguments it samples simple shapes itself. Run it again to resume from its checkpoint.
+Under `torchrun --nproc-per-node N` it trains with DistributedDataParallel.
 """
 
 import argparse
 import math
+import os
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
 import torch
+import torch.distributed as dist
 import torch_geometric.transforms as T
 from torch.nn.functional import cross_entropy, normalize, one_hot
+from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import WeightedRandomSampler
 from torch_geometric.data import Data
 from torch_geometric.datasets import GeometricShapes, ModelNet
@@ -84,14 +88,20 @@ def fit(model, clouds, device="cpu", **schedule):
     """Rare classes are drawn nearly as often as common ones."""
     y = torch.cat([cloud.y for cloud in clouds])
     sizes = y.bincount()
-    sampler = WeightedRandomSampler(sizes[y] ** -0.75, 32 * math.ceil(len(y) / 32))
-    loader = DataLoader(clouds, batch_size=32, sampler=sampler)
+    ranks = dist.get_world_size() if dist.is_initialized() else 1
+    forward = DistributedDataParallel(model) if ranks > 1 else model
+
+    def loader(epoch):
+        if ranks > 1:  # Each process draws its own share of the epoch.
+            torch.manual_seed(epoch * ranks + dist.get_rank())
+        sampler = WeightedRandomSampler(sizes[y] ** -0.75, 32 * math.ceil(len(y) / 32 / ranks))
+        return DataLoader(clouds, batch_size=32, sampler=sampler)
 
     def loss(batch):
         pos, cloud, shares = splice(augment(batch.to(device)), len(sizes))
-        return cross_entropy(model(pos, cloud), shares, label_smoothing=0.2)
+        return cross_entropy(forward(pos, cloud), shares, label_smoothing=0.2)
 
-    return train(model, lambda epoch: loader, loss, **schedule)
+    return train(model, loader, loss, **schedule)
 
 
 @torch.no_grad()
@@ -137,6 +147,10 @@ def main():
     if args.data not in known and not args.data.endswith(".npz"):
         parser.error(f"data must be one of {', '.join(known[1:])}, or an .npz file")
 
+    if dist.is_torchelastic_launched():
+        if args.device == "cuda":
+            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+        dist.init_process_group("nccl" if args.device == "cuda" else "gloo")
     torch.manual_seed(0)
     name = Path(args.data or "shapes").stem
     training, test = load(args.data, args.root or f"data/{name}")
@@ -147,6 +161,11 @@ def main():
     model = PointCloudTransformer(num_classes, preset=args.preset).to(args.device)
     checkpoint = args.checkpoint or Path(f"{name}-{args.preset}.pt")
     fit(model, training, args.device, epochs=args.epochs, checkpoint=checkpoint)
+    if dist.is_initialized():
+        rank = dist.get_rank()
+        dist.destroy_process_group()
+        if rank > 0:
+            return
     print(f"Test accuracy: {accuracy(model, test, args.device):.1%}")
     draw(model, test[len(test) // 4], args.out)
     print(f"Saved {checkpoint} and {args.out}")

@@ -4,6 +4,7 @@ import time
 from pathlib import Path
 
 import torch
+import torch.distributed as dist
 from tqdm import tqdm
 
 
@@ -12,6 +13,7 @@ def train(model, loader, loss, *, epochs=None, minutes=None, checkpoint=None, lr
 
     `loader(epoch)` gives an epoch's batches. The learning rate warms up, then falls to zero.
     Minutes are processor time per thread, so that other programs do not shorten the training.
+    Of several processes, the first shows the bar and saves.
     """
     if (minutes if epochs is None else epochs) <= 0:
         raise ValueError("there must be more than 0 epochs or minutes to train for")
@@ -28,7 +30,8 @@ def train(model, loader, loss, *, epochs=None, minutes=None, checkpoint=None, lr
 
     model.train()
     layout = "Training: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
-    with tqdm(total=1, initial=progress(), bar_format=layout, mininterval=1) as bar:
+    silent = dist.is_initialized() and dist.get_rank() > 0
+    with tqdm(total=1, initial=progress(), bar_format=layout, mininterval=1, disable=silent) as bar:
         while progress() < 1:
             batches = loader(done["epoch"])
             for step, batch in enumerate(batches):
@@ -43,7 +46,7 @@ def train(model, loader, loss, *, epochs=None, minutes=None, checkpoint=None, lr
                 bar.set_postfix(loss=f"{value.item():.3f}", refresh=False)
                 bar.update(share - bar.n)
             done |= {"epoch": done["epoch"] + 1, "seconds": _clock() - start}
-            if checkpoint:
+            if checkpoint and not silent:
                 _save(model, optimizer, done, checkpoint)
         bar.n = 1
     return done["steps"]

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
@@ -33,3 +36,15 @@ def backend(request, monkeypatch):
     if request.param == "portable":
         monkeypatch.setattr(dispatch, "CPU_KERNELS", False)
     return request.param
+
+
+@pytest.fixture
+def torchrun():
+    """Run a script on so many local ranks, and return what they printed."""
+
+    def run(ranks, *arguments):
+        launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
+        command = [*launcher, "--local-addr=127.0.0.1", f"--nproc-per-node={ranks}"]
+        return subprocess.check_output([*command, *map(str, arguments)], text=True, timeout=300)
+
+    return run

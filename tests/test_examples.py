@@ -80,11 +80,28 @@ def test_classify_citations(run, monkeypatch):
     assert "→ 2 " in output
 
 
-def test_classify_clouds_resumes(run):
-    """Rods against discs, from a file."""
+def save_rods_and_discs():
     rng, y = np.random.default_rng(0), np.arange(64) % 2
     pos = rng.normal(size=(64, 48, 3)) * np.array([[1, 0.1, 0.1], [1, 1, 0.1]])[y, None]
     np.savez("clouds.npz", pos=pos, y=y, split=np.arange(64) >= 32)
+
+
+def test_classify_clouds_on_two_processes(run, torchrun):
+    save_rods_and_discs()
+    output = torchrun(2, ROOT / "examples" / "classify_clouds.py", "clouds.npz", "--epochs", 60)
+    (accuracy,) = percentages(output)
+    assert accuracy > 90
+    assert percentages(run("classify_clouds.py", "clouds.npz", "--epochs", 60)) == [accuracy]
+
+
+def test_label_sharded(torchrun):
+    boundary, error = percentages(torchrun(2, ROOT / "examples" / "label_sharded.py"))
+    assert boundary < 30
+    assert error < 10
+
+
+def test_classify_clouds_resumes(run):
+    save_rods_and_discs()
     assert "Resuming" not in run("classify_clouds.py", "clouds.npz", "--epochs", 2)
     output = run("classify_clouds.py", "clouds.npz", "--epochs", 80)
     assert "after epoch 2" in output

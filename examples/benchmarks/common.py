@@ -27,6 +27,12 @@ def parser(description):
     return parser
 
 
+def mnist_parser(description):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("folder", type=Path, help="with the four original *-ubyte.gz files")
+    return parser
+
+
 def load(folder, name):
     """Return features [N, F] and classes [N]."""
     if name == "digits":

@@ -1,68 +1,136 @@
-"""Time the layers and the main job on a CUDA device, on the fused path and with message()."""
+"""Time every layer on a CUDA device: with Triton, with torch, with message(), and densely."""
 
 import argparse
 from functools import partial
 
 import common
 import torch
+from torch.nn.functional import scaled_dot_product_attention
+from torch_geometric.utils import to_dense_adj
 
 from pyg_ctxdiff import nn
-from pyg_ctxdiff.graph import knn_graph, prepare
+from pyg_ctxdiff.graph import fps, grid_graph, knn_graph, prepare
+from pyg_ctxdiff.kernels import dispatch
 from pyg_ctxdiff.models import ContextLabelPropagation
 
+CHANNELS = 64
 
-def measure(function):
+
+def measure(function, triton=False):
     """Milliseconds, and peak megabytes above what was already held."""
+    dispatch.TRITON_DEVICE = "cuda" if triton else None
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
-    time = common.seconds(function, 20)
-    return 1e3 * time, round((torch.cuda.max_memory_allocated() - before) / 1e6)
+    time = common.seconds(function, 10)
+    return 1e3 * time, (torch.cuda.max_memory_allocated() - before) / 1e6
 
 
-def layers(num_nodes, channels):
+def cell(function, triton=False):
+    return "{:.2f} ({:.0f})".format(*measure(function, triton))
+
+
+def sparse_layers(x, graph, w, fuse):
+    """For each layer, a function that runs it."""
+    labels, side = torch.stack([w, 1 - w], dim=1), int((len(w) / 4) ** 0.5)
+    pixels, grid = x.flatten()[: side**2], prepare(grid_graph((side, side)), side**2)
+    options = {"fuse": fuse}
+    plain, smooth = (nn.ContextDiffusion(d, num_steps=1, **options) for d in ("plain", "smooth"))
+    conv = nn.EdgeNormalizedConv(torch.nn.Linear(3 * CHANNELS, CHANNELS), **options)
+    level_set = partial(nn.LevelSetStep(**options), grid_shape=(side, side))
+    return {
+        "AnisotropicLaplacian": partial(nn.AnisotropicLaplacian(**options), x, graph, w),
+        "ContextDiffusion, plain": partial(plain, x, graph, w),
+        "ContextDiffusion, smooth": partial(smooth, x, graph, w),
+        "LocalMatchDiffusivity": partial(nn.LocalMatchDiffusivity(1.0, **options), x[:, :4], graph),
+        "TMDLayer": partial(nn.TMDLayer(CHANNELS, **options), x, None, graph),
+        "OffsetAttention": partial(nn.OffsetAttention(CHANNELS, **options).attend, x, x, x, graph),
+        "EdgeNormalizedConv": partial(conv, x, graph, labels),
+        "EdgeLabelUpdate": partial(nn.EdgeLabelUpdate(CHANNELS, **options), x, graph, labels),
+        "LevelSetStep": partial(level_set, pixels, pixels[:, None], None if fuse else grid),
+    }
+
+
+def dense_layers(x, graph, w):
+    """The layers that have a form on N × N matrices."""
+    weights = to_dense_adj(graph.edge_index.flip(0), edge_attr=w, max_num_nodes=len(x))[0]
+    mask, degree, heads = weights > 0, weights.sum(1, keepdim=True), x[None, None]
+    tmd, linear = nn.TMDLayer(CHANNELS), torch.nn.Linear(3 * CHANNELS, CHANNELS)
+
+    def step(smooth):
+        q = torch.exp(-torch.cdist(x, x).square()) * mask
+        if smooth:
+            s = 1 + q.sum(1)
+            q = ((4 + mask.float() @ mask.float()) * q + q @ q) / (s + s[:, None])
+        wq = weights * q
+        return x - 0.5 * (wq.sum(1, keepdim=True) * x - wq @ x) / degree
+
+    def conv():
+        means = (e @ x / e.sum(1, keepdim=True) for e in (weights, mask * (1 - weights)))
+        return linear(torch.cat([x, *means], dim=1))
+
+    return {
+        "AnisotropicLaplacian": lambda: x - weights @ x / degree,
+        "ContextDiffusion, plain": partial(step, False),
+        "ContextDiffusion, smooth": partial(step, True),
+        "OffsetAttention": partial(scaled_dot_product_attention, heads, heads, heads, mask),
+        "EdgeNormalizedConv": conv,
+    } | ({"TMDLayer": partial(tmd, x)} if len(x) <= 4096 else {})
+
+
+def problem(num_nodes):
     edge_index, weight = nn.KNNAffinity()(torch.randn(num_nodes, 16))
-    graph, f = prepare(edge_index, num_nodes), torch.rand(num_nodes, channels).requires_grad_()
-    makers = {"Laplacian": nn.AnisotropicLaplacian}
-    for name in (None, "plain", "smooth"):
-        makers[f"10 {name or 'isotropic'} steps"] = partial(nn.ContextDiffusion, name, num_steps=10)
+    return 0.1 * torch.rand(num_nodes, CHANNELS), prepare(edge_index, num_nodes), weight
+
+
+def layers(num_nodes, densely):
+    x, graph, w = problem(num_nodes)
+    x.requires_grad_()
 
     def train(layer):
-        torch.autograd.grad(layer(f, graph, weight).square().sum(), f)
+        out = layer()
+        out = out[0] if isinstance(out, tuple) else out
+        torch.autograd.grad(out.square().sum(), x, retain_graph=True)
 
-    title = f"{len(weight) / 1e6:.1f}M edges, {channels} channels, forward and backward"
-    common.header(title, "Fused, ms", "MB", "message(), ms", "MB")
-    for name, make in makers.items():
-        fused, message = (measure(partial(train, make(fuse=fuse))) for fuse in (True, False))
-        common.row(name, *fused, *message, digits=2)
-
-
-def level_set(size):
-    phi, x = torch.randn(size**2).requires_grad_(), torch.rand(size**2, 3)
-
-    def train(fuse):
-        step = nn.LevelSetStep(fuse=fuse)
-        torch.autograd.grad(step(phi, x, grid_shape=(size, size)).square().sum(), phi)
-
-    fused, message = (measure(partial(train, fuse)) for fuse in (True, False))
-    common.row(f"A level-set step, {size} × {size}", *fused, *message, digits=2)
+    fused, message = (sparse_layers(x, graph, w, fuse) for fuse in (True, False))
+    dense = dense_layers(x, graph, w) if densely else {}
+    title = f"{len(w):,} edges, forward and backward, ms (MB)"
+    common.header(title, "Triton", "torch", "message()", "Dense")
+    for name in fused:
+        cells = [cell(partial(train, fused[name]), triton) for triton in (True, False)]
+        cells += [cell(partial(train, p[name])) if name in p else "" for p in (message, dense)]
+        common.row(name, *cells)
 
 
-def main_job():
+@torch.no_grad()
+def bandwidth(num_nodes):
+    """A step must read a row, a weight and two indices an edge, and read and write each node."""
+    (x, graph, w), block = problem(num_nodes), torch.empty(4000 * num_nodes)
+    copy = 2 * block.nbytes / measure(block.clone)[0]
+    moved = len(w) * (4 * CHANNELS + 12) + 2 * x.nbytes
+    common.header(f"A plain step; a copy moves {copy / 1e6:.0f} GB/s", "ms", "Share of that, %")
+    for name in ("Triton", "torch"):
+        layer = nn.ContextDiffusion("plain", num_steps=100)
+        time = measure(partial(layer, x, graph, w), name == "Triton")[0] / 100
+        common.row(name, f"{time:.3f}", 100 * moved / time / copy)
+
+
+def whole_jobs(count):
     """Ten overlapping clusters with the shape of MNIST, on a 20-dimensional curved sheet."""
-    y = torch.arange(70_000) % 10
-    latent = torch.randn(len(y), 20) + 3 * torch.eye(20)[y]
-    x = torch.tanh(latent @ torch.randn(20, 784) / 5)
-    edge_index, weight = nn.KNNAffinity()(x)
-    label = partial(ContextLabelPropagation().predict, y, mask=torch.arange(10))
+    y = torch.arange(count) % 10
+    x = torch.tanh((torch.randn(count, 20) + 3 * torch.eye(20)[y]) @ torch.randn(20, 784) / 5)
 
-    def end_to_end():
+    def label():
         edge_index, weight = nn.KNNAffinity()(x)
-        label(edge_index, edge_weight=weight)
+        ContextLabelPropagation().predict(y, edge_index, torch.arange(10), weight)
 
-    common.header("70,000 × 784", "ms", "MB")
-    common.row("Exact kNN", *measure(lambda: knn_graph(x, 10)))
-    common.row("Propagation", *measure(lambda: label(edge_index, edge_weight=weight)))
-    common.row("Features to labels", *measure(end_to_end))
+    jobs = {
+        "Exact kNN": partial(knn_graph, x, 10),
+        "Features to labels": label,
+        "Sampling a quarter of 70 clouds": partial(fps, x[:, :3], torch.arange(count) % 70, 0.25),
+    }
+    common.header(f"{count:,} × 784, ms (MB)", "Triton", "torch")
+    for name, job in jobs.items():
+        common.row(name, cell(job, triton=True), cell(job))
 
 
 if __name__ == "__main__":
@@ -70,7 +138,7 @@ if __name__ == "__main__":
     torch.manual_seed(0)
     torch.set_default_device("cuda")
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
-    layers(60_000, 10)
-    layers(60_000, 128)
-    level_set(512)
-    main_job()
+    layers(65_000, densely=False)
+    bandwidth(65_000)
+    whole_jobs(70_000)
+    layers(4096, densely=True)

@@ -1,6 +1,7 @@
 """Graph structure, with no parameters: builders, sampling and the adjacency converter."""
 
 from pyg_ctxdiff.graph.adjacency import Graph, prepare
+from pyg_ctxdiff.graph.approximate import approximate_neighbors
 from pyg_ctxdiff.graph.complete import complete_graph
 from pyg_ctxdiff.graph.grid import grid_graph
 from pyg_ctxdiff.graph.neighbors import knn, knn_graph
@@ -9,6 +10,7 @@ from pyg_ctxdiff.graph.sampling import fps
 
 __all__ = [
     "Graph",
+    "approximate_neighbors",
     "complete_graph",
     "fps",
     "grid_graph",

@@ -55,6 +55,10 @@ class Graph:
             _derived={},
         )
 
+    def _share(self, values: Tensor) -> Tensor:
+        """Complete a sum over each node's neighbours. Only a part of a sharded graph needs to."""
+        return values
+
     def __repr__(self) -> str:
         return f"Graph(num_nodes={self.num_nodes}, num_edges={self.num_edges})"
 

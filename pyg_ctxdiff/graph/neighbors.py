@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from pyg_ctxdiff._checks import check_batch, check_count
+from pyg_ctxdiff._checks import check_batch, check_count, check_integers
 from pyg_ctxdiff.graph.points import check_points, to_sphere
 from pyg_ctxdiff.graph.search import nearest
 
@@ -81,6 +81,23 @@ def knn(
     batch_y = check_batch("batch_y", batch_y, len(y), x.device)
     dtype = torch.promote_types(x.dtype, y.dtype)
     return _to_edges(nearest(x.to(dtype), y.to(dtype), k, batch_x, batch_y))
+
+
+def from_lists(neighbors: Tensor, k: int, batch: Tensor) -> Tensor:
+    """Check each point's ready list, and return the edges from its first `k` other points."""
+    lists, count = check_integers("neighbors", neighbors, batch.device), len(batch)
+    if lists.dim() != 2 or len(lists) != count:
+        raise ValueError(f"'neighbors' must have shape [{count}, k] (got {list(lists.shape)})")
+    if ((lists < -1) | (lists >= count)).any():
+        raise ValueError(f"'neighbors' holds an index that is out of range for {count} points")
+    ordered, order = lists.sort(dim=1, stable=True)
+    repeats = ordered.diff(dim=1, prepend=ordered[:, :1] - 1) == 0
+    kept = torch.empty_like(repeats).scatter_(1, order, ~repeats)
+    kept &= (lists >= 0) & (lists != torch.arange(count, device=batch.device)[:, None])
+    edges = _to_edges(lists.where(kept & (kept.cumsum(1) <= k), -1))
+    if batch.any() and not torch.equal(*batch[edges]):
+        raise ValueError("'neighbors' joins points that 'batch' puts in different graphs")
+    return edges
 
 
 def _to_edges(index: Tensor) -> Tensor:

@@ -79,11 +79,16 @@ def sizes_from_labels(problem: Problem) -> ClassSizes:
 
 def sizes_from_prior(problem: Problem, prior: Tensor, settled: Tensor, batch: Tensor) -> ClassSizes:
     """Share each graph's reached nodes by `prior` `[graphs, C]`, less those already `settled`."""
-    hint, graphs = sizes_from_labels(problem), Groups(batch[problem.nodes])
+    graphs = Groups(batch[problem.nodes])
     number = batch[problem.nodes[graphs.first]]
-    taken = torch.zeros_like(prior).index_add_(0, batch, settled)[number]
-    count = graphs.sum(problem.labels)
-    share = prior[number] * (count + taken > 0)
+    taken = torch.zeros_like(prior).index_add_(0, batch, settled)
+    return share_out(problem, graphs, prior[number], taken[number])
+
+
+def share_out(problem: Problem, graphs: Groups, prior: Tensor, taken: Tensor) -> ClassSizes:
+    """The same, with a row of `prior` and of the `taken` nodes for each of the problem's graphs."""
+    hint, count = sizes_from_labels(problem), graphs.sum(problem.labels)
+    share = prior * (count + taken > 0)
     reached = graphs.size[:, None] + taken.sum(1, keepdim=True)
     left = reached * share / share.sum(1, keepdim=True) - taken
     return ClassSizes(graphs, left.maximum(count) * (count > 0), hint.allowed, insist=True)

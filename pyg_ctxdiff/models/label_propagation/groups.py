@@ -32,6 +32,10 @@ class Groups:
             return values.sum(0, keepdim=True)
         return segment_sum(segment_sum(values, self._runs), self._ptr)
 
+    def max(self, values: Tensor) -> Tensor:
+        """Non-negative `[N]` to `[G]`."""
+        return values.new_zeros(len(self.size)).scatter_reduce_(0, self.index, values, "amax")
+
     def spread(self, values: Tensor) -> Tensor:
         """`[G, *]` to something that broadcasts like `[N, *]`."""
         return values if self._single else values.index_select(0, self.index)

@@ -220,13 +220,20 @@ class ContextLabelPropagation(FusedMessagePassing):
                 sizes = balance.sizes_from_labels(problem)
             else:
                 sizes = balance.sizes_from_prior(problem, prior, scores, batch)
-            with torch.autocast(labels.device.type, enabled=False):
-                solve = self._poisson if self.method == "poisson" else self._paper
-                outcome = solve(problem, sizes, None if pos is None else pos[problem.nodes])
-            given = problem.labels.any(1, keepdim=True)
-            scores[problem.nodes] = torch.where(given, problem.labels, outcome.scores)
+            outcome = self._solve(scores, problem, sizes, pos)
         self._warn(scores, outcome)
         return _Run(scores.to(dtype), graph, labels.any(1), problem, outcome)
+
+    def _solve(
+        self, scores: Tensor, problem: Problem, sizes: balance.ClassSizes, pos: Tensor | None
+    ) -> Outcome:
+        """Fill in the rows of `scores` that the problem covers."""
+        with torch.autocast(scores.device.type, enabled=False):
+            solve = self._poisson if self.method == "poisson" else self._paper
+            outcome = solve(problem, sizes, None if pos is None else pos[problem.nodes])
+        given = problem.labels.any(1, keepdim=True)
+        scores[problem.nodes] = torch.where(given, problem.labels, outcome.scores)
+        return outcome
 
     def _poisson(self, problem: Problem, sizes: balance.ClassSizes, pos: Tensor | None) -> Outcome:
         flux, diffusivity = partial(self._flux, problem.graph), self._bind(problem, pos)
@@ -255,9 +262,9 @@ class ContextLabelPropagation(FusedMessagePassing):
 
     def _flux(self, graph: Graph, f: Tensor, wq: Tensor) -> Tensor:
         if self._fused:
-            return difference_sum(f, wq, *graph._csr)
+            return graph._share(difference_sum(f, wq, *graph._csr))
         # propagate_type: (f: Tensor, wq: Tensor)
-        return self.propagate(graph.edge_index, f=f, wq=wq)
+        return graph._share(self.propagate(graph.edge_index, f=f, wq=wq))
 
     def _bind(self, problem: Problem, pos: Tensor | None) -> Callable[[Tensor], Tensor]:
         evaluate = bind(self.diffusivity, self.consistent, problem.graph, problem.affinity, pos)

@@ -95,7 +95,6 @@ class PoissonFlow:
         reach = (1 + components.sum(hops**4) / components.size).sqrt()
         degree = self._degree(weight)
         leak = (degree * components.spread(_LEAK / reach))[:, None].expand_as(start).contiguous()
-        farthest = torch.zeros_like(reach).scatter_reduce_(0, components.index, hops, "amax")
         f, count, converged = conjugate_gradients(
             lambda f: self.flux(f, weight).addcmul_(leak, f),
             sources,
@@ -103,7 +102,7 @@ class PoissonFlow:
             degree,
             components,
             tol=self.tol,
-            min_iter=farthest[:, None] + 1,  # An iteration carries the flow one edge further.
+            min_iter=components.max(hops)[:, None] + 1,  # The flow gains an edge an iteration.
             max_iter=self.max_iter,
         )
         mean = components.weighted_sum(f, degree) / components.sum(degree)[:, None]
@@ -139,4 +138,4 @@ class PoissonFlow:
         return sizes.enforce(votes)
 
     def _degree(self, weight: Tensor) -> Tensor:
-        return edge_sum(weight, *self.problem.graph._csr)
+        return self.problem.graph._share(edge_sum(weight, *self.problem.graph._csr))

@@ -11,7 +11,7 @@ from pyg_ctxdiff.graph import Graph, prepare
 from pyg_ctxdiff.models.label_propagation.groups import Groups
 
 # Relative to a component's mean weight. A label on weaker edges would drown the others in float32.
-_WEAKEST = 1e-6
+WEAKEST = 1e-6
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def split(
     edge_index, weight = tensor(np.stack([edges.col, edges.row])).long(), tensor(edges.data)
     totals = components.sum(tensor(np.stack([matrix.sum(1), np.diff(matrix.indptr)], axis=1)))
     mean = (totals[:, 0] / totals[:, 1])[components.index].index_select(0, edge_index[1])
-    scaled = (weight / mean).clamp_(min=_WEAKEST)
+    scaled = (weight / mean).clamp_(min=WEAKEST)
     scaled, affinity, hops = (t.to(labels.dtype) for t in (scaled, weight / 2, tensor(hops)))
     graph = prepare(edge_index, len(nodes))
     return scores, Problem(nodes, graph, scaled, affinity, labels, components, hops)

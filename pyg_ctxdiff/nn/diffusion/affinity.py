@@ -5,10 +5,13 @@ from torch import Tensor
 
 from pyg_ctxdiff._checks import check_batch, check_choice, check_count, check_positive
 from pyg_ctxdiff.graph import Graph, knn_graph, prepare
+from pyg_ctxdiff.graph.neighbors import from_lists
 from pyg_ctxdiff.graph.points import check_points, magnitude, to_sphere
 from pyg_ctxdiff.kernels import edge_sqdist
 from pyg_ctxdiff.kernels.portable import segment_sum
 from pyg_ctxdiff.nn.base import FusedMessagePassing, safe_sqrt
+
+LOCAL_WIDTH = 0.5  # Times the distance to the farthest neighbour.
 
 
 class KNNAffinity(FusedMessagePassing):
@@ -22,6 +25,9 @@ class KNNAffinity(FusedMessagePassing):
     an edge gets the mean of its two ends' weights (0 from an end that did not choose it). The
     weights are differentiable in `x`. The cost is that of `knn_graph`.
 
+    Ready lists from any index may be given as `neighbors`, nearest first, in place of that search.
+    The first `k` of a row count, without the point itself, repeats and entries of −1.
+
     Args:
         k: The number of neighbours.
         sigma: `"local"`, `"mean"` for each graph's mean neighbour distance, or a distance.
@@ -30,7 +36,7 @@ class KNNAffinity(FusedMessagePassing):
         fuse: Use the fused kernels, not `edge_update`.
 
     Shapes:
-        - **input:** `x` `[N, F]`, `batch` `[N]`
+        - **input:** `x` `[N, F]`, `batch` `[N]`, `neighbors` `[N, any]`
         - **output:** `edge_index` `[2, E]` sorted by target, `edge_weight` `[E]`
 
     Example:
@@ -51,7 +57,9 @@ class KNNAffinity(FusedMessagePassing):
             else check_positive("sigma", sigma)
         )
 
-    def forward(self, x: Tensor, batch: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, x: Tensor, batch: Tensor | None = None, *, neighbors: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         points = check_points("x", x)
         batch = check_batch("batch", batch, len(points), points.device)
         dtype = x.dtype if x.is_floating_point() else torch.float32
@@ -60,7 +68,10 @@ class KNNAffinity(FusedMessagePassing):
         elif not 1e-6 < magnitude(points) < 1e12:
             points = points.double()  # The squares would leave float32's range.
 
-        graph = prepare(knn_graph(points, self.k, batch), len(points))
+        if neighbors is None:
+            graph = prepare(knn_graph(points, self.k, batch), len(points))
+        else:
+            graph = prepare(from_lists(neighbors, self.k, batch), len(points))
         if self._fused:
             sqdist = edge_sqdist(points, *graph._csr)
         else:
@@ -83,7 +94,8 @@ class KNNAffinity(FusedMessagePassing):
     def _squared_width(self, sqdist: Tensor, graph: Graph, batch: Tensor) -> Tensor:
         target = graph.edge_index[1]
         if self.sigma == "local":
-            return sqdist[graph._csr.ptr[0, 1:][target] - 1] / 4  # A node's last edge is longest.
+            longest = sqdist.new_zeros(graph.num_nodes).scatter_reduce(0, target, sqdist, "amax")
+            return longest[target] * LOCAL_WIDTH**2
         if self.sigma == "mean":
             _, owner, count = batch[target].unique(return_inverse=True, return_counts=True)
             ptr = torch.nn.functional.pad(count.cumsum(0), (1, 0))

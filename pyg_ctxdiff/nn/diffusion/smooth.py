@@ -37,7 +37,7 @@ class SmoothDiffusivity(Diffusivity):
     def _from_similarity(self, q: Tensor, f: Tensor, graph: Graph) -> Tensor:
         csr = simple_csr(graph, "The smooth diffusivity")
         source, target = graph.edge_index
-        s = 1 + edge_sum(q, *csr)
+        s = 1 + graph._share(edge_sum(q, *csr))
         # k = i and k = j add 2 q(i, j) each.
         support = (4 + triangles(graph)) * q + common_neighbor_sum(q, q, *csr)
         return (support / (s.index_select(0, source) + s.index_select(0, target))).clamp(max=1)

@@ -1,0 +1,12 @@
+"""One graph over several processes, on `torch.distributed`.
+
+Every rank of the default process group makes the same calls, each with its own rows. Nodes are
+numbered through the ranks: rank 0's rows come first, then rank 1's.
+"""
+
+from pyg_ctxdiff.distributed.label_propagation import ShardedLabelPropagation
+from pyg_ctxdiff.distributed.neighbors import knn_affinity
+from pyg_ctxdiff.distributed.partitioning import partition
+from pyg_ctxdiff.distributed.shard import Shard
+
+__all__ = ["Shard", "ShardedLabelPropagation", "knn_affinity", "partition"]

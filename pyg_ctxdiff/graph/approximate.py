@@ -1,0 +1,105 @@
+"""Approximate neighbour search through faiss."""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from pyg_ctxdiff._checks import check_count, check_positive
+from pyg_ctxdiff._extras import needs
+from pyg_ctxdiff.graph.points import check_points, magnitude, to_sphere
+from pyg_ctxdiff.graph.search import nearest
+from pyg_ctxdiff.kernels.dispatch import backend
+
+_SAMPLE = 1000  # Points whose exact neighbours set the effort, and as many to measure the recall.
+_POINTS_PER_CENTRE = 40
+
+
+class Neighbors(NamedTuple):
+    """Each point's neighbours `[N, k]`, with -1 where fewer were found, and the recall."""
+
+    lists: Tensor
+    recall: float
+
+
+def approximate_neighbors(
+    x: Tensor, k: int, *, recall: float = 0.95, cosine: bool = False
+) -> Neighbors:
+    """List about the `k` nearest other points of each point, for `KNNAffinity`. It needs faiss.
+
+    The points go into an inverted file with 2√N cells, on the host. A query searches as many cells
+    as a sample of the points needs in order to reach `recall`. It takes O(N √N F) time if few
+    cells suffice, and O(N (F + k)) memory. Equal calls give equal results.
+
+    Args:
+        x: Points `[N, F]`.
+        k: The number of neighbours.
+        recall: The share of the true neighbours to aim for.
+        cosine: Order by angle.
+
+    Returns:
+        The `lists`, and the `recall` that was measured on 1,000 other points.
+
+    Example:
+        >>> approximate_neighbors(torch.tensor([[0.0], [1.0], [5.0]]), k=1).lists.flatten()
+        tensor([1, 0, 1])
+    """
+    points, k = check_points("x", x).detach().cpu(), check_count("k", k)
+    if check_positive("recall", recall) > 1:
+        raise ValueError(f"'recall' must be at most 1 (got {recall})")
+    k = min(k, len(points) - 1)
+    if k < 1:
+        return Neighbors(x.new_empty(len(x), 0, dtype=torch.long), 1.0)
+    points = to_sphere(points) if cosine else points
+    points = points - points.mean(0)  # faiss works in float32.
+    points = points.div_(magnitude(points) or 1).float()
+
+    index, by_cell = _build(points)
+    shuffled = torch.randperm(len(x), generator=torch.Generator().manual_seed(0), device="cpu")
+    tuning, testing = (
+        _Sample(points, shuffled[:_SAMPLE], k),
+        _Sample(points, shuffled[-_SAMPLE:], k),
+    )
+    while (
+        index.nprobe < index.nlist
+        and tuning.recall(_search(index, points, tuning.rows, k)) < recall
+    ):
+        index.nprobe = math.ceil(1.4 * index.nprobe)
+    lists = by_cell.new_empty(len(x), k)
+    for rows in by_cell.split(1 << 16):  # In this order the cells stay in the cache.
+        lists[rows] = _search(index, points, rows, k)
+    return Neighbors(lists.to(x.device), testing.recall(lists[testing.rows]))
+
+
+class _Sample:
+    """Some points, and how far their true k-th neighbours are. A tie with that counts as found."""
+
+    def __init__(self, x: Tensor, rows: Tensor, k: int) -> None:
+        self.rows, self._x = rows, x
+        true = nearest(x, x[rows], k + 1, rows.new_zeros(len(x)), torch.zeros_like(rows))
+        self._limit = backend(x).exact_sqdist(x, x, rows, true[:, -1:])
+
+    def recall(self, lists: Tensor) -> float:
+        sqdist = backend(self._x).exact_sqdist(self._x, self._x, self.rows, lists.clamp(min=0))
+        return float(((sqdist <= self._limit) & (lists >= 0)).double().mean())
+
+
+def _build(x: Tensor) -> tuple[Any, Tensor]:
+    """The index, and the points in the order of their cells."""
+    with needs("faiss-cpu"):
+        import faiss
+
+    cells = max(min(2 * math.isqrt(len(x)), len(x) // _POINTS_PER_CENTRE), 1)
+    index = faiss.index_factory(x.size(1), f"IVF{cells},Flat")
+    index.cp.min_points_per_centroid, index.cp.max_points_per_centroid = 1, _POINTS_PER_CENTRE
+    index.train(x.numpy())
+    index.add(x.numpy())
+    lists = index.invlists
+    members = [faiss.rev_swig_ptr(lists.get_ids(c), lists.list_size(c)) for c in range(cells)]
+    return index, torch.cat([torch.from_numpy(ids).long() for ids in members])
+
+
+def _search(index: Any, x: Tensor, rows: Tensor, k: int) -> Tensor:
+    found = torch.from_numpy(index.search(x[rows].numpy(), k + 1)[1])
+    return found.gather(1, (found == rows[:, None]).byte().argsort(dim=1, stable=True)[:, :k])
