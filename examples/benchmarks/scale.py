@@ -1,9 +1,7 @@
 """Memory and time from features to labels, on all 70,000 images of Fashion-MNIST or MNIST."""
 
-import argparse
 import time
 from functools import partial
-from pathlib import Path
 
 import common
 
@@ -12,9 +10,7 @@ from pyg_ctxdiff.nn import KNNAffinity
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="holds the four original *-ubyte.gz files")
-    folder, model = parser.parse_args().folder, ContextLabelPropagation()
+    folder, model = common.mnist_parser(__doc__).parse_args().folder, ContextLabelPropagation()
 
     with common.PeakMemory() as memory:
         x, y = common.load_idx(folder)

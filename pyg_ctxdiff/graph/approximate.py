@@ -91,7 +91,7 @@ def _build(x: Tensor) -> tuple[Any, Tensor]:
         import faiss
 
     cells = max(min(2 * math.isqrt(len(x)), len(x) // _POINTS_PER_CENTRE), 1)
-    index = faiss.index_factory(x.size(1), f"IVF{cells},Flat")
+    index: Any = faiss.index_factory(x.size(1), f"IVF{cells},Flat")
     index.cp.min_points_per_centroid, index.cp.max_points_per_centroid = 1, _POINTS_PER_CENTRE
     index.train(x.numpy())
     index.add(x.numpy())
