@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -53,6 +54,13 @@ def test_the_torch_back_end_uses_torch_scatter(monkeypatch):
     assert {call[0].dim() for call in calls} == {1, 2}  # The degrees and the fluxes.
 
 
+def test_triton_is_opt_in():
+    code = "from pyg_ctxdiff.kernels import dispatch; print(dispatch.TRITON_DEVICE)"
+    environment = os.environ | {"PYG_CTXDIFF_TRITON": "1"}
+    assert subprocess.check_output([sys.executable, "-c", code], env=environment) == b"cuda\n"
+    assert dispatch.TRITON_DEVICE is None or "PYG_CTXDIFF_TRITON" in os.environ
+
+
 def test_the_cpu_runs_numba():
     assert dispatch.backend(torch.empty(0, device="cpu")).__name__ == "pyg_ctxdiff.kernels.cpu"
 
@@ -75,7 +83,7 @@ def test_threads_change_nothing(openmp, monkeypatch):
 
 
 def test_importing_loads_no_kernels_and_no_extra():
-    heavy = "{'pyg_ctxdiff.kernels.cpu', 'sklearn', 'matplotlib'}"
+    heavy = "{'pyg_ctxdiff.kernels.cpu', 'sklearn', 'matplotlib', 'faiss'}"
     code = f"import sys, pyg_ctxdiff; print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 
