@@ -6,7 +6,6 @@ Under `torchrun --nproc-per-node N` it trains with DistributedDataParallel.
 
 import argparse
 import math
-import os
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -14,6 +13,7 @@ import numpy as np
 import torch
 import torch.distributed as dist
 import torch_geometric.transforms as T
+from processes import join_processes, one_process_first
 from torch.nn.functional import cross_entropy, normalize, one_hot
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import WeightedRandomSampler
@@ -148,12 +148,11 @@ def main():
         parser.error(f"data must be one of {', '.join(known[1:])}, or an .npz file")
 
     if dist.is_torchelastic_launched():
-        if args.device == "cuda":
-            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-        dist.init_process_group("nccl" if args.device == "cuda" else "gloo")
+        join_processes(args.device)
     torch.manual_seed(0)
     name = Path(args.data or "shapes").stem
-    training, test = load(args.data, args.root or f"data/{name}")
+    with one_process_first():
+        training, test = load(args.data, args.root or f"data/{name}")
     if not (training and test):
         parser.error("'split' must mark some clouds with 0 and some with 1")
     args.out.parent.mkdir(parents=True, exist_ok=True)

@@ -17,6 +17,8 @@ def train(model, loader, loss, *, epochs=None, minutes=None, checkpoint=None, lr
     """
     if (minutes if epochs is None else epochs) <= 0:
         raise ValueError("there must be more than 0 epochs or minutes to train for")
+    if epochs is None and dist.is_initialized():
+        raise ValueError("give 'epochs' to several processes, since their clocks differ")
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.05, fused=True)
     done = {"epoch": 0, "steps": 0, "seconds": 0.0}
     if checkpoint and checkpoint.exists():

@@ -1,6 +1,5 @@
 """Time every layer on a CUDA device: with Triton, with torch, with message(), and densely."""
 
-import argparse
 from functools import partial
 
 import common
@@ -19,6 +18,7 @@ CHANNELS = 64
 def measure(function, triton=False):
     """Milliseconds, and peak megabytes above what was already held."""
     dispatch.TRITON_DEVICE = "cuda" if triton else None
+    function()  # It fills the graph's caches.
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     time = common.seconds(function, 10)
@@ -33,11 +33,18 @@ def sparse_layers(x, graph, w, fuse):
     """For each layer, a function that runs it."""
     labels, side = torch.stack([w, 1 - w], dim=1), int((len(w) / 4) ** 0.5)
     pixels, grid = x.flatten()[: side**2], prepare(grid_graph((side, side)), side**2)
-    options = {"fuse": fuse}
+    options, lists = {"fuse": fuse}, knn_graph(x, 10)[0].view(-1, 10)
+    consistent = nn.ConsistentDiffusivity(2)
     plain, smooth = (nn.ContextDiffusion(d, num_steps=1, **options) for d in ("plain", "smooth"))
     conv = nn.EdgeNormalizedConv(torch.nn.Linear(3 * CHANNELS, CHANNELS), **options)
     level_set = partial(nn.LevelSetStep(**options), grid_shape=(side, side))
     return {
+        "KNNAffinity, lists given": lambda: nn.KNNAffinity(**options)(x, neighbors=lists)[1],
+        "GraphGradient": partial(nn.GraphGradient(), x, graph, w),
+        "GraphDivergence": lambda: nn.GraphDivergence()(x[graph.edge_index[0]], graph, w),
+        "ConsistentDiffusivity": lambda: consistent(
+            x[:, :3], graph, w, x[graph.edge_index, 0].sum(0)
+        ),
         "AnisotropicLaplacian": partial(nn.AnisotropicLaplacian(**options), x, graph, w),
         "ContextDiffusion, plain": partial(plain, x, graph, w),
         "ContextDiffusion, smooth": partial(smooth, x, graph, w),
@@ -54,6 +61,7 @@ def dense_layers(x, graph, w):
     """The layers that have a form on N × N matrices."""
     weights = to_dense_adj(graph.edge_index.flip(0), edge_attr=w, max_num_nodes=len(x))[0]
     mask, degree, heads = weights > 0, weights.sum(1, keepdim=True), x[None, None]
+    looped = mask | torch.eye(len(x), dtype=torch.bool)
     tmd, linear = nn.TMDLayer(CHANNELS), torch.nn.Linear(3 * CHANNELS, CHANNELS)
 
     def step(smooth):
@@ -72,7 +80,7 @@ def dense_layers(x, graph, w):
         "AnisotropicLaplacian": lambda: x - weights @ x / degree,
         "ContextDiffusion, plain": partial(step, False),
         "ContextDiffusion, smooth": partial(step, True),
-        "OffsetAttention": partial(scaled_dot_product_attention, heads, heads, heads, mask),
+        "OffsetAttention": partial(scaled_dot_product_attention, heads, heads, heads, looped),
         "EdgeNormalizedConv": conv,
     } | ({"TMDLayer": partial(tmd, x)} if len(x) <= 4096 else {})
 
@@ -82,9 +90,17 @@ def problem(num_nodes):
     return 0.1 * torch.rand(num_nodes, CHANNELS), prepare(edge_index, num_nodes), weight
 
 
+def copy_speed():
+    """Bytes read and written a millisecond."""
+    block = torch.empty(1 << 28)
+    return 2 * block.nbytes / measure(block.clone)[0]
+
+
 def layers(num_nodes, densely):
+    """The share counts what any layer must move each way: the rows twice, and 12 bytes an edge."""
     x, graph, w = problem(num_nodes)
     x.requires_grad_()
+    least = 2 * (2 * x.nbytes + 12 * len(w)) / copy_speed()
 
     def train(layer):
         out = layer()
@@ -94,39 +110,41 @@ def layers(num_nodes, densely):
     fused, message = (sparse_layers(x, graph, w, fuse) for fuse in (True, False))
     dense = dense_layers(x, graph, w) if densely else {}
     title = f"{len(w):,} edges, forward and backward, ms (MB)"
-    common.header(title, "Triton", "torch", "message()", "Dense")
+    common.header(title, "Triton", "Its share of a copy's speed, %", "torch", "message()", "Dense")
     for name in fused:
-        cells = [cell(partial(train, fused[name]), triton) for triton in (True, False)]
-        cells += [cell(partial(train, p[name])) if name in p else "" for p in (message, dense)]
-        common.row(name, *cells)
+        time, memory = measure(partial(train, fused[name]), triton=True)
+        cells = (
+            cell(partial(train, p[name])) if name in p else "" for p in (fused, message, dense)
+        )
+        common.row(name, f"{time:.2f} ({memory:.0f})", 100 * least / time, *cells)
 
 
 @torch.no_grad()
-def bandwidth(num_nodes):
-    """A step must read a row, a weight and two indices an edge, and read and write each node."""
-    (x, graph, w), block = problem(num_nodes), torch.empty(4000 * num_nodes)
-    copy = 2 * block.nbytes / measure(block.clone)[0]
-    moved = len(w) * (4 * CHANNELS + 12) + 2 * x.nbytes
-    common.header(f"A plain step; a copy moves {copy / 1e6:.0f} GB/s", "ms", "Share of that, %")
-    for name in ("Triton", "torch"):
-        layer = nn.ContextDiffusion("plain", num_steps=100)
-        time = measure(partial(layer, x, graph, w), name == "Triton")[0] / 100
-        common.row(name, f"{time:.3f}", 100 * moved / time / copy)
+def one_step(num_nodes):
+    """The share of a copy's speed, if each row is read once, and if it is read for each edge."""
+    (x, graph, w), speed = problem(num_nodes), copy_speed()
+    once = 2 * x.nbytes + 12 * len(w)
+    moved = once, once + len(w) * x[0].nbytes
+    common.header(f"A plain step on {len(w):,} edges", "ms", "Rows once, %", "Rows an edge, %")
+    for name in ("Triton", "torch", "message()"):
+        layer = nn.ContextDiffusion("plain", num_steps=20, fuse=name != "message()")
+        time = measure(partial(layer, x, graph, w), name == "Triton")[0] / 20
+        common.row(name, f"{time:.3f}", *(100 * size / time / speed for size in moved))
 
 
-def whole_jobs(count):
-    """Ten overlapping clusters with the shape of MNIST, on a 20-dimensional curved sheet."""
-    y = torch.arange(count) % 10
-    x = torch.tanh((torch.randn(count, 20) + 3 * torch.eye(20)[y]) @ torch.randn(20, 784) / 5)
+def whole_jobs(x, y):
+    count, given = len(x), common.draws(y, 1, count=1)[0]
 
     def label():
         edge_index, weight = nn.KNNAffinity()(x)
-        ContextLabelPropagation().predict(y, edge_index, torch.arange(10), weight)
+        ContextLabelPropagation().predict(y, edge_index, given, weight)
 
     jobs = {
         "Exact kNN": partial(knn_graph, x, 10),
         "Features to labels": label,
-        "Sampling a quarter of 70 clouds": partial(fps, x[:, :3], torch.arange(count) % 70, 0.25),
+        "Sampling a quarter of 70 clouds": partial(
+            fps, torch.rand(count, 3), torch.arange(count) % 70, 0.25
+        ),
     }
     common.header(f"{count:,} × 784, ms (MB)", "Triton", "torch")
     for name, job in jobs.items():
@@ -134,11 +152,11 @@ def whole_jobs(count):
 
 
 if __name__ == "__main__":
-    argparse.ArgumentParser(description=__doc__).parse_args()
+    mnist = common.load_idx(common.mnist_parser(__doc__).parse_args().folder)
     torch.manual_seed(0)
     torch.set_default_device("cuda")
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
     layers(65_000, densely=False)
-    bandwidth(65_000)
-    whole_jobs(70_000)
+    one_step(500_000)  # Its rows outgrow the cache.
+    whole_jobs(*(values.cuda() for values in mnist))
     layers(4096, densely=True)

@@ -54,11 +54,14 @@ def _cells(x: Tensor, numbering: Numbering) -> tuple[Tensor, int]:
     count = min(_CELLS_PER_RANK * dist.get_world_size(), _MOST_CELLS, numbering.total)
     seeds = torch.arange(count, device=x.device) * numbering.total // count
     centres = numbering.look_up(x, seeds).double()
+    origin = centres.median(0).values  # cdist's matrix product would cancel under an offset.
+    centres = centres - origin
     for _ in range(_LLOYD_STEPS):
         sums, parts = torch.zeros_like(centres), []
         for rows in x.split(_ROWS_AT_ONCE):
-            parts.append(torch.cdist(rows.double(), centres).argmin(1))
-            sums.index_add_(0, parts[-1], rows.double())
+            centred = rows - origin
+            parts.append(torch.cdist(centred, centres).argmin(1))
+            sums.index_add_(0, parts[-1], centred)
         cell = torch.cat(parts)
         sizes = total(cell.bincount(minlength=count))[:, None]
         centres = torch.where(sizes > 0, total(sums) / sizes, centres)

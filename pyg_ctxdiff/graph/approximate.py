@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pyg_ctxdiff._checks import check_count, check_positive
 from pyg_ctxdiff._extras import needs
-from pyg_ctxdiff.graph.points import check_points, magnitude, to_sphere
+from pyg_ctxdiff.graph.points import check_points, to_sphere
 from pyg_ctxdiff.graph.search import nearest
 from pyg_ctxdiff.kernels.dispatch import backend
 
@@ -52,19 +52,15 @@ def approximate_neighbors(
     if k < 1:
         return Neighbors(x.new_empty(len(x), 0, dtype=torch.long), 1.0)
     points = to_sphere(points) if cosine else points
-    points = points - points.mean(0)  # faiss works in float32.
-    points = points.div_(magnitude(points) or 1).float()
-
-    index, by_cell = _build(points)
     shuffled = torch.randperm(len(x), generator=torch.Generator().manual_seed(0), device="cpu")
     tuning, testing = (
-        _Sample(points, shuffled[:_SAMPLE], k),
-        _Sample(points, shuffled[-_SAMPLE:], k),
+        _Sample(points, rows, k) for rows in (shuffled[:_SAMPLE], shuffled[-_SAMPLE:])
     )
-    while (
-        index.nprobe < index.nlist
-        and tuning.recall(_search(index, points, tuning.rows, k)) < recall
-    ):
+    points = _standardize(points, tuning.rows)
+    index, by_cell = _build(points)
+    while index.nprobe < index.nlist:
+        if tuning.recall(_search(index, points, tuning.rows, k)) >= recall:
+            break
         index.nprobe = math.ceil(1.4 * index.nprobe)
     lists = by_cell.new_empty(len(x), k)
     for rows in by_cell.split(1 << 16):  # In this order the cells stay in the cache.
@@ -83,6 +79,14 @@ class _Sample:
     def recall(self, lists: Tensor) -> float:
         sqdist = backend(self._x).exact_sqdist(self._x, self._x, self.rows, lists.clamp(min=0))
         return float(((sqdist <= self._limit) & (lists >= 0)).double().mean())
+
+
+def _standardize(x: Tensor, sample: Tensor) -> Tensor:
+    """Fit the typical point into faiss's float32, whatever the outliers."""
+    x = x - x[sample].median(0).values
+    sizes = x[sample].abs().amax(1)
+    scale = float(sizes[sizes > 0].median()) if sizes.any() else 1.0
+    return x.div_(scale).clamp_(-1e12, 1e12).float()
 
 
 def _build(x: Tensor) -> tuple[Any, Tensor]:

@@ -25,7 +25,7 @@ def digits_get_the_labels_of_one_process():
     y[30:] = -1
     edges, weight = knn_affinity(mine(x))
     assert torch.equal(edges[0], mine(knn_graph(x, 10)[0].view(-1, 10)).flatten())
-    owner = partition(mine(x), edges)
+    owner = partition(mine(x) + 1.7e9, edges)
     shard = Shard(owner, edges, weight)
     sizes = owner.bincount(minlength=3)
     dist.all_reduce(sizes)
@@ -102,13 +102,16 @@ def a_dead_rank_is_an_error_on_the_others():
 
 
 if __name__ == "__main__":
-    dist.init_process_group("gloo")
+    if sys.argv[1] == "cuda":
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    torch.set_default_device(sys.argv[1])
+    dist.init_process_group("nccl" if sys.argv[1] == "cuda" else "gloo")
     for check in (
         digits_get_the_labels_of_one_process,
         ragged_graphs_get_the_scores_of_one_process,
         few_points_with_copies_are_searched_exactly,
         one_ranks_bad_input_is_an_error_on_all,
-        a_dead_rank_is_an_error_on_the_others,
+        *([a_dead_rank_is_an_error_on_the_others] if sys.argv[1] == "cpu" else []),
     ):
         torch.manual_seed(0)
         check()

@@ -8,9 +8,12 @@ from pyg_ctxdiff.distributed import ShardedLabelPropagation, knn_affinity
 from pyg_ctxdiff.models import ContextLabelPropagation
 
 
-def test_three_ranks(torchrun):
-    passed = Counter(torchrun(3, Path(__file__).with_name("on_each_rank.py")).split())
-    assert sorted(passed.values()) == [2, 3, 3, 3, 3]
+def test_three_ranks(torchrun, device):
+    """With three cards it runs on NCCL, which leaves a dead rank to torchrun."""
+    kind = device.type if torch.cuda.device_count() >= 3 else "cpu"
+    passed = Counter(torchrun(3, Path(__file__).with_name("on_each_rank.py"), kind).split())
+    assert list(passed.values()).count(3) == 4
+    assert passed["a_dead_rank_is_an_error_on_the_others"] == (2 if kind == "cpu" else 0)
 
 
 def test_a_missing_process_group_is_named():

@@ -23,6 +23,13 @@ def test_the_reported_recall_is_the_true_one_and_near_the_aim(wanted, cosine):
     assert wanted - 0.02 < recall < min(wanted + 0.15, 1)
 
 
+@pytest.mark.parametrize("fill", [1e10, 1e30])
+def test_a_huge_row_spoils_no_other(fill):
+    x = torch.randn(1500, 8)
+    lists, _ = approximate_neighbors(torch.cat([x, torch.full((1, 8), fill)]), 8)
+    assert (lists[:-1, None] == true_lists(x, 8)[..., None]).sum() / 12e3 > 0.93
+
+
 @pytest.mark.parametrize("n", [0, 1, 3, 200])
 def test_copies_of_a_point_list_each_other_but_not_themselves(n):
     lists, recall = approximate_neighbors(torch.ones(n, 2), 4)

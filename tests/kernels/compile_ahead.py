@@ -34,7 +34,8 @@ if __name__ == "__main__":
     edges = graph.grid_graph((3, 4))
     for dtype in (torch.float32, torch.float64):
         x = torch.rand(12, 10, dtype=dtype, requires_grad=True)
-        nn.ContextDiffusion("plain", num_steps=1)(x.detach(), edges)
+        plain = nn.ContextDiffusion("plain", num_steps=1, learn_sigma=True).double()
+        plain.requires_grad_(False)(x.detach(), edges)
         nn.SmoothDiffusivity(1.0)(x, edges).sum().backward()
         nn.OffsetAttention(10).attend(x, x, x, edges)
         nn.LevelSetStep()(x[:, 0], x, grid_shape=(3, 4)).sum().backward()

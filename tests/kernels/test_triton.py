@@ -4,16 +4,18 @@ import math
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
+from torch.profiler import ProfilerActivity, profile
 from torch.testing import assert_close
 
 from pyg_ctxdiff import kernels, nn
 from pyg_ctxdiff.graph import fps, prepare
 from pyg_ctxdiff.kernels import dispatch
-from pyg_ctxdiff.models import ContextLabelPropagation
+from pyg_ctxdiff.models import ContextLabelPropagation, DeepActiveContour
 from tests import graphs, reference, reference_contour
 from tests.kernels.test_primitives import OPS, problem
 
@@ -104,19 +106,28 @@ def test_sampling_breaks_ties_as_the_other_back_ends_do(monkeypatch):
     assert torch.equal(found, fps(x, batch, 0.6, random_start=False))
 
 
-@pytest.mark.parametrize("name", [None, "plain", "smooth"])
-def test_more_steps_read_no_more_values_on_the_host(name, monkeypatch):
-    edges, x, reads = graphs.random_graph(8, 12)[0], torch.rand(8, 2, requires_grad=True), []
-    for method in ("item", "tolist", "nonzero", "unique", "__bool__", "__int__", "__float__"):
-        real = getattr(torch.Tensor, method)
-        monkeypatch.setattr(torch.Tensor, method, lambda *a, f=real: reads.append(f) or f(*a))
+WAITS = ("item", "nonzero", "equal", "_unique2", "masked_select", "unique_consecutive")
+
+
+@pytest.mark.parametrize("name", [None, "plain", "smooth", "contour"])
+def test_more_steps_make_the_host_wait_no_more_often(name, monkeypatch):
+    """The operations whose results the host must see, also those within a custom op."""
+    edges, x = graphs.random_graph(8, 12)[0], torch.rand(8, 2, requires_grad=True)
 
     def count(num_steps):
-        reads.clear()
-        nn.ContextDiffusion(name, num_steps=num_steps)(x, edges).sum().backward()
-        return len(reads)
+        if name == "contour":
+            run = partial(DeepActiveContour(2, num_steps=num_steps).eval(), x.view(1, 2, 2, 4))
+        else:
+            run = partial(nn.ContextDiffusion(name, num_steps=num_steps), x, edges)
+        with profile(activities=[ProfilerActivity.CPU]) as profiler:
+            run().sum().backward()
+        return sum(event.name.removeprefix("aten::") in WAITS for event in profiler.events())
 
-    assert count(1) == count(3) > 0
+    assert count(1) == count(3)
+    if name == "smooth":  # The count does see the waits of torch's own operations.
+        monkeypatch.setattr(dispatch, "TRITON_DEVICE", None)
+        monkeypatch.setattr(dispatch, "CPU_KERNELS", False)
+        assert count(1) < count(3)
 
 
 def test_label_propagation_makes_no_tensor_on_another_device():

@@ -10,6 +10,7 @@ from pyg_ctxdiff.kernels.gpu.one_hop import (
 )
 from pyg_ctxdiff.kernels.gpu.sampling import farthest_points
 from pyg_ctxdiff.kernels.gpu.stencil import level_set_step, level_set_step_backward
+from pyg_ctxdiff.kernels.gpu.step import plain_step
 from pyg_ctxdiff.kernels.gpu.two_hop import common_neighbor_sum
 from pyg_ctxdiff.kernels.portable import (
     best_match_sum,
@@ -32,5 +33,6 @@ __all__ = [
     "level_set_step",
     "level_set_step_backward",
     "neighbor_sum",
+    "plain_step",
     "sort_edges",
 ]

@@ -9,10 +9,8 @@ from pyg_ctxdiff.kernels.gpu.one_hop import gather, lists, scatter, tile
 from pyg_ctxdiff.kernels.rows import Rows
 
 
-def plain_step(x: Tensor, w: Tensor, rate: Tensor, sigma: float | Tensor, rows: Rows) -> Tensor:
-    """out_i = x_i − rate_i Σ_j w_e exp(−‖x_i − x_j‖² / σ²) (x_i − x_j). It has no gradient."""
+def plain_step(x: Tensor, w: Tensor, rate: Tensor, scale: Tensor, rows: Rows) -> Tensor:
     out, (height, width) = x.new_empty(x.shape), tile(x.size(1))
-    scale = x.new_full((), -1) / sigma**2
     grid = (triton.cdiv(len(x), height),)
     launch(_plain_step, grid, out, x, w, rate, scale, *rows, *x.shape, height, width)
     return out

@@ -12,6 +12,7 @@ from pyg_ctxdiff._checks import check_batch, check_count, check_finite, check_po
 from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, edge_weights, prepare_for
 from pyg_ctxdiff.kernels import difference_sum, edge_sum, inverse_degree
 from pyg_ctxdiff.kernels.dispatch import on_triton
+from pyg_ctxdiff.kernels.step import MAX_CHANNELS, plain_step
 from pyg_ctxdiff.nn.base import FusedMessagePassing, as_matrix, widen
 from pyg_ctxdiff.nn.diffusion.checkpoint import State, checkpointed_loop
 from pyg_ctxdiff.nn.diffusion.consistent import ConsistentDiffusivity
@@ -23,8 +24,6 @@ from pyg_ctxdiff.nn.diffusion.resolver import (
     resolve_diffusivity,
 )
 from pyg_ctxdiff.nn.diffusion.substeps import plan_substeps
-
-_ONE_KERNEL_CHANNELS = 1024  # That kernel holds whole rows.
 
 
 class ContextDiffusion(FusedMessagePassing):
@@ -168,11 +167,9 @@ class ContextDiffusion(FusedMessagePassing):
         safe = self._step_size <= 1 and is_bounded(self.diffusivity) and self.consistent is None
 
         if safe and not keep_weights and self._suits_one_kernel(x, w):
-            from pyg_ctxdiff.kernels.gpu.step import plain_step
-
             assert isinstance(self.diffusivity, PlainDiffusivity)
-            fixed = w, rate, self.diffusivity.sigma, graph._csr.rows()
-            return lambda index, x, wq: (plain_step(x, *fixed), wq), x, w
+            scale = (x.new_full((), -1) / self.diffusivity.sigma**2).to(x.dtype)
+            return lambda index, x, wq: (plain_step(x, w, rate, scale, *graph._csr), wq), x, w
 
         def step(index: int, x: Tensor, wq: Tensor) -> State:
             if self.diffusivity is not None and index % (self.update_every or self.num_steps) == 0:
@@ -188,12 +185,12 @@ class ContextDiffusion(FusedMessagePassing):
         tracked = (value.requires_grad for value in (x, w, *self.parameters()))
         return (
             on_triton(x)
-            and not torch.compiler.is_compiling()
             and isinstance(self.diffusivity, PlainDiffusivity)
             and self._fused
             and self.diffusivity._fused
+            and not (self.diffusivity._forward_hooks or self.diffusivity._forward_pre_hooks)
             and self.update_every == 1
-            and x.size(1) <= _ONE_KERNEL_CHANNELS
+            and x.size(1) <= MAX_CHANNELS
             and not (torch.is_grad_enabled() and any(tracked))
         )
 
