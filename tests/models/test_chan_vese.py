@@ -119,6 +119,14 @@ def test_eight_sizes_in_a_batch_equal_eight_runs():
     torch.testing.assert_close(to_image(batch, ChanVese()(batch)), singles)
 
 
+@pytest.mark.parametrize("shape", [(2, 3, 30, 41), (1, 1, 700, 650), (1, 2, 9, 8, 7)])
+def test_the_fast_loop_in_float32_equals_the_layers_steps(shape):
+    image, model = torch.rand(shape), ChanVese(num_steps=7, tol=0, lambda1=1.5, geodesic=True)
+    image[..., :5] += 1
+    expected = model(image.clone().requires_grad_())
+    torch.testing.assert_close(model(image), expected, atol=2e-3, rtol=0)
+
+
 def test_it_stops_where_more_steps_would_end_and_warns_if_it_cannot(disc):
     image = noisy(disc, 0.7)
     assert iou(segment(image), segment(image, num_steps=500, tol=0)) > 0.99

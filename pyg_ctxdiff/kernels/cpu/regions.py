@@ -7,11 +7,10 @@ import math
 from typing import Any
 
 import numpy as np
-import torch
 from numpy import ndarray
 from torch import Tensor
 
-from pyg_ctxdiff.kernels.cpu.launch import embedded, kernel, launch, reordering_kernel
+from pyg_ctxdiff.kernels.cpu.launch import as_array, embedded, kernel, launch, reordering_kernel
 from pyg_ctxdiff.kernels.cpu.sweep import HALF, ONE, ZERO
 
 _BLOCK = 2048
@@ -32,16 +31,23 @@ _ARCTAN = tuple(np.float32(term / math.pi) for term in _SERIES)
 
 def region_force(phi: Tensor, image: Tensor, weights: Tensor, shapes: Tensor, eps: float) -> Tensor:
     """Σ_c λ₂ (I − C₂)² − λ₁ (I − C₁)², for an `image` `[C, N]` and `weights` λ₁ and λ₂ `[C, 2]`."""
-    blocks = _blocks(shapes.numpy().prod(1))
-    sums = np.empty((len(blocks), len(image) + 1, 2))
-    work, force = 16 * image.numel(), torch.empty_like(phi, memory_format=torch.contiguous_format)
-    launch(_block_sums, len(blocks), 2 * work, sums, blocks, phi, image, np.float32(eps))
-    launch(_forces, len(blocks), work, force, blocks, image, weights, _means(sums, blocks))
+    force = phi.new_empty(phi.shape)
+    fill_force(
+        *as_array((force, phi, image, weights)), split_into_blocks(shapes.numpy().prod(1)), eps
+    )
     return force
 
 
+def fill_force(
+    force: ndarray, phi: ndarray, image: ndarray, weights: ndarray, blocks: ndarray, eps: float
+) -> None:
+    sums, work = np.empty((len(blocks), len(image) + 1, 2)), 4 * image.size
+    launch(_block_sums, len(blocks), 2 * work, sums, blocks, phi, image, np.float32(eps))
+    launch(_forces, len(blocks), work, force, blocks, image, weights, _means(sums, blocks))
+
+
 @kernel
-def _blocks(sizes: ndarray) -> ndarray:
+def split_into_blocks(sizes: ndarray) -> ndarray:
     """The image, the first pixel and the end of each block. No block spans two images."""
     blocks, count, first = np.empty((((sizes - 1) // _BLOCK + 1).sum(), 3), np.int64), 0, 0
     for number, size in enumerate(sizes):

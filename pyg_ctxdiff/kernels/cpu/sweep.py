@@ -4,25 +4,26 @@ A pixel is `(i, j, real)`: its flat index, its six neighbours', and 1 for each t
 missing neighbour is the pixel itself, so no loop branches and differences across the border are 0.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
-from torch import Tensor
 
 from pyg_ctxdiff.kernels.cpu.launch import embedded, inlined, launch
 
 # A Python float would widen float32 arithmetic.
 ZERO, HALF, ONE = np.float32(0), np.float32(0.5), np.float32(1)
-_WORK_PER_PIXEL = 64
+_WORK_PER_PIXEL = 12
 
 
-def launch_sweep(function: Callable[..., None], first: Tensor, *rest: Any) -> None:
+def launch_sweep(function: Callable[..., None], first: Any, *rest: Any) -> None:
     """Run a kernel that calls `sweep` over images like `first`, which are `[B, *size]`."""
     size = tuple(map(np.uint64, (1, *first.shape[1:])[-3:]))
-    values = tuple(v.reshape(-1) if isinstance(v, Tensor) else v for v in (first, *rest))
-    launch(function, first.shape[:-1].numel(), _WORK_PER_PIXEL * first.numel(), size, values)
+    values = tuple(v if isinstance(v, tuple) else v.reshape(-1) for v in (first, *rest))
+    lines = math.prod(first.shape[:-1])
+    launch(function, lines, _WORK_PER_PIXEL * len(values[0]), size, values)
 
 
 @inlined

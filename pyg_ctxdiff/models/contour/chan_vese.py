@@ -1,5 +1,7 @@
 import math
 import warnings
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -8,6 +10,8 @@ from torch.nn import Module
 from torch_geometric.data import Data
 
 from pyg_ctxdiff._checks import check_choice, check_count, check_positive
+from pyg_ctxdiff.kernels.dispatch import on_cpu
+from pyg_ctxdiff.kernels.scheme import Scheme
 from pyg_ctxdiff.models.contour.images import Images, check_images
 from pyg_ctxdiff.models.contour.start import SHAPES, edge_stopping, opposes, shape_mask, survey
 from pyg_ctxdiff.nn import LevelSetStep
@@ -130,29 +134,56 @@ class ChanVese(Module):
 
     def _run(self, problems: list[_Problem], limit: int) -> tuple[int, list[Tensor], list[bool]]:
         """Step together until one settles. Return the steps taken, each φ, and which settled."""
-        sizes = [problem.phi.shape for problem in problems]
-        image, mu, phi = (
-            torch.cat([part.flatten(-len(sizes[0])) for part in parts], dim=-1)
-            for parts in zip(*(problem[:3] for problem in problems), strict=True)
-        )
-        domain = grid_domain(torch.tensor(sizes, device="cpu"), phi, self.step._fused)
-        regions = Regions(domain, image, *phi.new_tensor([self.lambda1, self.lambda2]))
+        advance, phis = self._stepper(problems), [problem.phi for problem in problems]
         taken, settled = 0, [False]
         while taken < limit and not any(settled):
-            before, count = phi.detach(), min(_STEPS_PER_CHECK, limit - taken)
+            count = min(_STEPS_PER_CHECK, limit - taken)
+            before, phis, taken = phis, advance(phis, count), taken + count
+            checks = map(partial(_settled, tol=self.tol * count), before, phis)
+            settled = torch.stack(list(checks)).tolist()
+        return taken, phis, settled
+
+    def _stepper(self, problems: list[_Problem]) -> Callable[[list[Tensor], int], list[Tensor]]:
+        """A function that takes so many steps from each image's φ."""
+        first, step = problems[0].image, self.step
+        lambdas = first.new_tensor([self.lambda1, self.lambda2])
+        if (
+            step._fused
+            and on_cpu(first)
+            and first.dtype == torch.float32
+            and not first.requires_grad
+        ):
+            from pyg_ctxdiff.kernels.cpu.contour import clamped_steps
+
+            scheme = Scheme(step.step_size, step.eps, step.eta, step.length == "gradient")
+            fixed = [(p.mu.contiguous(), p.image, lambdas, scheme) for p in problems]
+            return lambda phis, count: [
+                clamped_steps(phi, *rest, count) for phi, rest in zip(phis, fixed, strict=True)
+            ]
+
+        sizes = [problem.phi.shape for problem in problems]
+        mu = torch.cat([problem.mu.flatten() for problem in problems])
+        domain = grid_domain(torch.tensor(sizes, device="cpu"), mu, step._fused)
+        regions = Regions(domain, torch.cat([p.image.flatten(1) for p in problems], 1), *lambdas)
+
+        def advance(phis: list[Tensor], count: int) -> list[Tensor]:
+            phi = torch.cat([phi.flatten() for phi in phis])
             for _ in range(count):
-                phi = self.step._advance(phi, mu, regions).clamp(-1, 1)
-            taken += count
-            moved = domain.sum((phi.detach() - before).abs_())
-            length = domain.sum(domain.slope(phi.detach()))
-            signs = phi.detach().sign()
-            vanished = domain.sum(signs).abs() == domain.sum(signs.abs_())
-            settled = (((moved <= self.tol * count * length) | vanished) & (self.tol > 0)).tolist()
-        parts = phi.split([size.numel() for size in sizes])
-        return taken, [part.view(size) for part, size in zip(parts, sizes, strict=True)], settled
+                phi = step._advance(phi, mu, regions).clamp(-1, 1)
+            return list(map(Tensor.view, phi.split([size.numel() for size in sizes]), sizes))
+
+        return advance
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(mu={self.mu:g}, geodesic={self.geodesic})"
+
+
+@torch.no_grad()
+def _settled(before: Tensor, phi: Tensor, tol: float) -> Tensor:
+    """Whether a contour has vanished, or moved at most `tol` pixels on average."""
+    length = sum(phi.diff(dim=axis).abs_().sum() for axis in range(phi.dim()))
+    low, high = phi.aminmax()
+    return (((phi - before).abs_().sum() <= tol * length) | (low > 0) | (high <= 0)) & (tol > 0)
 
 
 def _check_starts(init: Tensor | str | None, images: Images) -> list:
