@@ -1,5 +1,7 @@
 import os
 
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # The tests run in two processes.
+
 import torch
 
 if not torch.cuda.is_available():  # Triton reads this as it is imported, which PyG sets off.

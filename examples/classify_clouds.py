@@ -4,7 +4,6 @@ With no arguments it samples simple shapes itself. Run it again to resume from i
 Under `torchrun --nproc-per-node N` it trains with DistributedDataParallel.
 """
 
-import argparse
 import math
 from pathlib import Path
 
@@ -21,7 +20,7 @@ from torch_geometric.data import Data
 from torch_geometric.datasets import GeometricShapes, ModelNet
 from torch_geometric.loader import DataLoader
 from torch_geometric.utils import scatter
-from training import train
+from training import train, training_parser
 
 from pyg_ctxdiff.models import PointCloudTransformer
 
@@ -111,7 +110,7 @@ def accuracy(model, clouds, device="cpu"):
 
 
 def draw(model, cloud, path):
-    graph = model.cpu().eval().attention(cloud)
+    graph = model.cpu().eval().annotate(cloud)
     point = graph.edge_index[1].mode().values  # The centre with the most neighbours.
     incoming = graph.edge_index[1] == point
     seen, weights = graph.pos[graph.edge_index[0, incoming]].T, graph.attention[incoming].T
@@ -127,21 +126,13 @@ def draw(model, cloud, path):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "data",
-        nargs="?",
-        help="ModelNet10, ModelNet40, GeometricShapes, or an .npz file with "
-        "pos [clouds, points, 3], y [clouds] and split [clouds] (0 to train, 1 to test)",
+    data_help = (
+        "ModelNet10, ModelNet40, GeometricShapes, or an .npz file with "
+        "pos [clouds, points, 3], y [clouds] and split [clouds] (0 to train, 1 to test)"
     )
+    parser = training_parser(__doc__, data_help, epochs=10, out="attention.png")
     parser.add_argument("--root", help="where PyG keeps the data set; by default data/NAME")
     parser.add_argument("--preset", choices=("small", "full"), default="small")
-    parser.add_argument("--epochs", type=int, default=10)
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument(
-        "--checkpoint", type=Path, help="by default named after the data and preset"
-    )
-    parser.add_argument("--out", type=Path, default="attention.png")
     args = parser.parse_args()
     known = (None, "ModelNet10", "ModelNet40", "GeometricShapes")
     if args.data not in known and not args.data.endswith(".npz"):

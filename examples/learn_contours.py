@@ -1,17 +1,16 @@
 """Train a DeepActiveContour on images with masks, and draw its start, its result and its maps.
 
 With no arguments it learns to find a blob among stripes and noise. Run it again to resume from its
-checkpoint.
+checkpoint. An epoch is 100 steps.
 """
 
-import argparse
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
 import torch
 from torch.nn.functional import affine_grid, grid_sample, interpolate, max_pool2d
-from training import train
+from training import train, training_parser
 
 from pyg_ctxdiff.models import DeepActiveContour
 
@@ -112,23 +111,17 @@ def draw(model, x, y, path):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "data",
-        nargs="?",
-        help=f"an .npz file with {FORMAT}. Its split [N] is 0 to train and 1 to test; "
-        "without one, every fifth image is for the test",
+    data_help = (
+        f"an .npz file with {FORMAT}. Its split [N] is 0 to train and 1 to test; "
+        "without one, every fifth image is for the test"
     )
+    parser = training_parser(__doc__, data_help, epochs=3, out="contours.png")
     parser.add_argument("--mask", default="mask", help="the name of the masks' array")
     parser.add_argument(
         "--aligned", action="store_true", help="if objects are centred and lit alike"
     )
-    parser.add_argument("--epochs", type=int, default=3, help="of 100 steps each")
     parser.add_argument("--tmd", action="store_true")
     parser.add_argument("--bfloat16", action="store_true", help="faster where the hardware has it")
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--checkpoint", type=Path, help="by default named after the data")
-    parser.add_argument("--out", type=Path, default="contours.png")
     args = parser.parse_args()
 
     torch.manual_seed(0)

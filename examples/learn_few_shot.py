@@ -1,10 +1,9 @@
 """Train a FewShotEGNN, test it on classes that it has never seen, and draw its edge labels.
 
 With no arguments it learns from the digits 0 to 4 and is tested on 5 to 9. Run it again to resume
-from its checkpoint.
+from its checkpoint. An epoch is 100 steps. An episode is saved as GraphML beside the picture.
 """
 
-import argparse
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -17,7 +16,7 @@ from torch.nn.functional import affine_grid, cross_entropy, grid_sample, normali
 from torch_geometric.data import Batch
 from torch_geometric.loader import DataLoader
 from torch_geometric.utils import scatter, to_dense_adj
-from training import train
+from training import train, training_parser
 
 from pyg_ctxdiff.episodes import Episodes
 from pyg_ctxdiff.inspection import to_networkx
@@ -123,19 +122,13 @@ def draw(graph, path):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "data",
-        nargs="?",
-        help="an .npz file with grey images x [N, H, W], their classes y [N], and split [N] "
-        "(0 to train, 1 to test), such as Omniglot",
+    data_help = (
+        "an .npz file with grey images x [N, H, W], their classes y [N], and split [N] "
+        "(0 to train, 1 to test), such as Omniglot"
     )
-    parser.add_argument("--epochs", type=int, default=5, help="of 100 steps each")
+    parser = training_parser(__doc__, data_help, epochs=5, out="episode.png")
     parser.add_argument("--tmd", action="store_true")
     parser.add_argument("--bfloat16", action="store_true", help="faster where the hardware has it")
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--checkpoint", type=Path, help="by default named after the data")
-    parser.add_argument("--out", type=Path, default="episode.png", help="a .graphml goes beside it")
     args = parser.parse_args()
 
     torch.manual_seed(0)

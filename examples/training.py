@@ -1,5 +1,6 @@
-"""The training loop that the examples share, with a progress bar and a checkpoint that resumes."""
+"""The options and the training loop that the examples share."""
 
+import argparse
 import time
 from pathlib import Path
 
@@ -8,10 +9,21 @@ import torch.distributed as dist
 from tqdm import tqdm
 
 
+def training_parser(description, data_help, *, epochs, out):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", nargs="?", help=data_help)
+    parser.add_argument("--epochs", type=int, default=epochs)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--checkpoint", type=Path, help="by default named after the data")
+    parser.add_argument("--out", type=Path, default=out, help="the picture")
+    return parser
+
+
 def train(model, loader, loss, *, epochs=None, minutes=None, checkpoint=None, lr=3e-3):
     """Minimise `loss(batch)` for so many `epochs`, or else `minutes`, and return the step count.
 
     `loader(epoch)` gives an epoch's batches. The learning rate warms up, then falls to zero.
+    The `checkpoint` is saved after each epoch, and a later call resumes from it.
     Minutes are processor time per thread, so that other programs do not shorten the training.
     Of several processes, the first shows the bar and saves.
     """

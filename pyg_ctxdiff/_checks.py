@@ -7,6 +7,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch_geometric.data import Data
+
+# Numbers of graphs or classes may exceed the number of nodes only up to this. Each takes memory.
+MOST_UNUSED = 1 << 16
 
 
 def check_count(name: str, value: Any, minimum: int = 1) -> int:
@@ -17,11 +21,18 @@ def check_count(name: str, value: Any, minimum: int = 1) -> int:
     return int(value)
 
 
-def check_positive(name: str, value: Any) -> float:
+def check_positive(name: str, value: Any, *, or_zero: bool = False) -> float:
     if isinstance(value, bool) or not isinstance(value, Real):
         raise TypeError(f"'{name}' must be a number (got {value!r})")
-    if not 0 < float(value) < math.inf:
-        raise ValueError(f"'{name}' must be positive and finite (got {value})")
+    if not (0 < float(value) < math.inf or (or_zero and value == 0)):
+        wanted = "0, or positive" if or_zero else "positive"
+        raise ValueError(f"'{name}' must be {wanted} and finite (got {value})")
+    return float(value)
+
+
+def check_share(name: str, value: Any, *, or_zero: bool = False) -> float:
+    if check_positive(name, value, or_zero=or_zero) > 1:
+        raise ValueError(f"'{name}' must be at most 1 (got {value})")
     return float(value)
 
 
@@ -32,12 +43,19 @@ def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
 
 
 def check_tensor(name: str, value: Any, device: torch.device | None = None) -> None:
+    if isinstance(value, tuple) and len(value) == 2 and isinstance(value[0], Tensor):
+        raise TypeError(f"'{name}' must be one tensor; edges cannot join two types of nodes")
     if not isinstance(value, Tensor):
         raise TypeError(f"'{name}' must be a tensor (got {type(value).__name__})")
     if value.layout != torch.strided or value.is_complex():
         raise TypeError(f"'{name}' must be dense and real (got {value.layout}, {value.dtype})")
     if device is not None and value.device != device:
         raise ValueError(f"'{name}' is on {value.device}, but the other inputs are on {device}")
+
+
+def check_data(data: Any) -> None:
+    if not isinstance(data, Data):
+        raise TypeError(f"'data' must be a Data (got {type(data).__name__})")
 
 
 def check_integers(name: str, value: Any, device: torch.device | None = None) -> Tensor:
@@ -58,16 +76,24 @@ def check_batch(name: str, batch: Any, num_nodes: int, device: torch.device) -> 
     return require_range(batch, 0, f"'{name}' has a negative graph number in row {{}}")
 
 
+def count_graphs(batch: Tensor) -> int:
+    """The largest graph number plus one, for results that take a row for each number."""
+    count = int(batch.max()) + 1 if len(batch) else 0
+    if count > max(len(batch), MOST_UNUSED):
+        raise ValueError(f"'batch' holds the graph number {count - 1}; number the graphs from 0")
+    return count
+
+
 def check_finite(name: str, values: Tensor) -> Tensor:
     return require_range(values, -math.inf, f"'{name}' has a NaN or infinite value in row {{}}")
 
 
-def check_edge_values(name: str, values: Any, num_edges: int, like: Tensor) -> Tensor:
-    """Return one finite, non-negative number per edge, with the dtype of `like`."""
+def check_edge_values(name: str, values: Any, like: Tensor, *shape: int) -> Tensor:
+    """Return finite, non-negative numbers with a row per edge, and with the dtype of `like`."""
     check_tensor(name, values, like.device)
-    if values.shape != (num_edges,):
+    if values.shape != shape:
         raise ValueError(
-            f"'{name}' must have shape [{num_edges}], one value per edge (got {list(values.shape)})"
+            f"'{name}' must have shape {list(shape)}, a row per edge (got {list(values.shape)})"
         )
     message = f"'{name}' has a negative, NaN or infinite value at edge {{}}"
     return require_range(values.to(like.dtype), 0, message)

@@ -28,7 +28,7 @@ class Episodes(torch.utils.data.Dataset):
         way: The number of classes in an episode.
         shot: The number of labelled supports a class.
         queries: The number of queries a class, or its mean if `concentration` is given.
-        unlabelled: The number of unlabelled supports a class. They are in neither mask.
+        unlabeled: The number of unlabelled supports a class. They are in neither mask.
         concentration: Make the query counts uneven, with class proportions drawn from a Dirichlet
             distribution with this parameter. What a class is too small to supply goes to the rest.
         seed: Which episodes to draw.
@@ -49,7 +49,7 @@ class Episodes(torch.utils.data.Dataset):
         way: int = 5,
         shot: int = 1,
         queries: int = 15,
-        unlabelled: int = 0,
+        unlabeled: int = 0,
         concentration: float | None = None,
         seed: int = 0,
         transform: Callable[[Data], Data] | None = None,
@@ -63,7 +63,7 @@ class Episodes(torch.utils.data.Dataset):
         self.way = check_count("way", way)
         self.shot = check_count("shot", shot)
         self.queries = check_count("queries", queries, minimum=0)
-        self.unlabelled = check_count("unlabelled", unlabelled, minimum=0)
+        self.unlabeled = check_count("unlabeled", unlabeled, minimum=0)
         self.concentration = concentration
         if concentration is not None:
             self.concentration = check_positive("concentration", concentration)
@@ -74,9 +74,9 @@ class Episodes(torch.utils.data.Dataset):
         self._rows, self._starts = labels.argsort(kind="stable"), self._sizes.cumsum() - self._sizes
         if len(classes) < way:
             raise ValueError(f"'way' is {way}, but 'y' has only {len(classes)} classes")
-        if self._sizes.min() < (needed := shot + unlabelled + queries):
+        if self._sizes.min() < (needed := shot + unlabeled + queries):
             raise ValueError(
-                f"'shot', 'unlabelled' and 'queries' need {needed} samples a class, but class "
+                f"'shot', 'unlabeled' and 'queries' need {needed} samples a class, but class "
                 f"{classes[self._sizes.argmin()]} has only {self._sizes.min()}"
             )
 
@@ -86,7 +86,7 @@ class Episodes(torch.utils.data.Dataset):
     def __getitem__(self, index: int) -> Data:
         rng = np.random.default_rng([self.seed, range(len(self))[as_int(index)]])
         classes = rng.choice(len(self._sizes), self.way, replace=False)
-        supports = self.shot + self.unlabelled
+        supports = self.shot + self.unlabeled
         counts = supports + self._query_counts(rng, self._sizes[classes] - supports)
         rows = [
             self._rows[self._starts[c] + rng.choice(self._sizes[c], count, replace=False)]

@@ -39,6 +39,16 @@ def backend(request, monkeypatch):
 
 
 @pytest.fixture
+def threaded(monkeypatch):
+    """Split even the smallest kernel over threads."""
+    monkeypatch.setattr("pyg_ctxdiff.kernels.cpu.launch._WORK_PER_THREAD", 1)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.fixture
 def torchrun():
     """Run a script on so many local ranks, and return what they printed."""
 

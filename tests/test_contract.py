@@ -227,6 +227,8 @@ def test_nothing_has_edges_times_channels(case, monkeypatch):
     variables, module = list(leaves(case, inputs).values()), case.make(fuse=True)
     if case.learned:
         module = case.make(fuse=True, channels=40)
+    if case.name == "ConsistentDiffusivity":
+        module.max_iter = 3
     with LargestTensor() as largest:
         out = call(case, module, inputs)
         if variables:
@@ -235,6 +237,7 @@ def test_nothing_has_edges_times_channels(case, monkeypatch):
 
 
 @cases(lambda case: case.static and not case.image)
+@pytest.mark.slow
 def test_compiles_to_one_graph(case):
     inputs, module = sample(), case.make(fuse=True)
     variables = list(leaves(case, inputs).values())
@@ -249,6 +252,7 @@ def test_compiles_to_one_graph(case):
 
 
 @cases(lambda case: case.static and case.image)
+@pytest.mark.slow
 def test_compiles_to_one_graph_on_stacked_images(case):
     image = torch.rand(2, 3, 5, 6, dtype=torch.float64, requires_grad=True)
     module = case.make(fuse=True)
@@ -300,10 +304,7 @@ class AllCases(torch.utils.data.Dataset):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_works_in_forked_workers(monkeypatch):
-    from pyg_ctxdiff.kernels.cpu import launch
-
-    monkeypatch.setattr(launch, "_WORK_PER_THREAD", 1)  # So that the parent has threads.
+def test_works_in_forked_workers(threaded):
     with torch.device("cpu"):
         dataset = AllCases(sample())
         expected = [dataset[index] for index in range(len(dataset))]

@@ -23,7 +23,7 @@ def samples(size=30):
 )
 def test_an_episode_has_what_was_asked_for(way, shot, queries, unlabelled, concentration):
     x, y = samples(10)
-    options = {"way": way, "shot": shot, "queries": queries, "unlabelled": unlabelled}
+    options = {"way": way, "shot": shot, "queries": queries, "unlabeled": unlabelled}
     episode = Episodes(x, y, 5, **options, concentration=concentration)[-1]
     rows, neither = episode.node_sample, ~episode.train_mask & ~episode.test_mask
     assert len(rows.unique()) == len(rows) == way * (shot + unlabelled + queries)

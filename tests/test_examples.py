@@ -3,6 +3,7 @@
 import re
 import runpy
 import sys
+import textwrap
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -51,7 +52,8 @@ def test_the_docs_run_and_their_links_resolve(page, run):
     for target in re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", text):
         assert (page.parent / target).exists()
     with torch.device("cpu"):
-        exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
+        snippets = map(textwrap.dedent, re.findall(r"```python\n(.*?)```", text, re.DOTALL))
+        exec("\n".join(snippets), {"__name__": "__main__"})
 
 
 def test_inspect_karate(run):
@@ -86,6 +88,7 @@ def save_rods_and_discs():
     np.savez("clouds.npz", pos=pos, y=y, split=np.arange(64) >= 32)
 
 
+@pytest.mark.slow
 def test_classify_clouds_on_two_processes(run, torchrun):
     save_rods_and_discs()
     output = torchrun(2, ROOT / "examples" / "classify_clouds.py", "clouds.npz", "--epochs", 60)
@@ -94,12 +97,14 @@ def test_classify_clouds_on_two_processes(run, torchrun):
     assert percentages(run("classify_clouds.py", "clouds.npz", "--epochs", 60)) == [accuracy]
 
 
+@pytest.mark.slow
 def test_label_sharded(torchrun):
     boundary, error = percentages(torchrun(2, ROOT / "examples" / "label_sharded.py"))
     assert boundary < 30
     assert error < 10
 
 
+@pytest.mark.slow
 def test_classify_clouds_resumes(run):
     save_rods_and_discs()
     assert "Resuming" not in run("classify_clouds.py", "clouds.npz", "--epochs", 2)
@@ -132,6 +137,7 @@ def test_resumed_training_equals_uninterrupted_training(run):
         assert torch.equal(weights(Path("model.pt")), expected)
 
 
+@pytest.mark.slow
 def test_learn_few_shot(run):
     output = run("learn_few_shot.py", "--epochs", 1)
     assert Path("digits-few-shot.pt").exists()
@@ -153,6 +159,7 @@ def test_evolve_contour_on_the_coins(run):
     assert plt.imread("contour.png").std() > 0
 
 
+@pytest.mark.slow
 def test_learn_contours(run):
     output = run("learn_contours.py", "--epochs", 1)
     assert percentages(output)[0] > 80

@@ -38,7 +38,7 @@ class Shard:
             edges = check_own_edges(edge_index, numbering.total, owner)
             weight = torch.ones_like(edges[0]) if edge_weight is None else edge_weight
             like = widen(weight) if isinstance(weight, Tensor) else owner
-            weight = check_edge_values("edge_weight", weight, edges.size(1), like.to(owner.device))
+            weight = check_edge_values("edge_weight", weight, like.to(owner.device), edges.size(1))
             settings["the dtype of 'edge_weight'"] = weight.dtype
 
         self._rows, self._num_rows = Route(owner), len(owner)

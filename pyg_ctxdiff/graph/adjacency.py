@@ -7,18 +7,18 @@ import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex
 from torch_geometric.typing import SparseTensor
+from torch_geometric.utils import is_sparse
 from torch_geometric.utils.num_nodes import maybe_num_nodes
 
 from pyg_ctxdiff._checks import (
     check_count,
     check_edge_values,
     check_integers,
-    check_tensor,
     require_range,
 )
 from pyg_ctxdiff.kernels import CSR, common_neighbor_sum, edge_sum, sort_edges
 
-_MAX_SIZE = 2**31 - 2  # The kernels index with 32 bits.
+MAX_SIZE = 2**31 - 2  # The kernels index with 32 bits.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -96,8 +96,8 @@ def prepare(edge_index: Adjacency, num_nodes: int) -> Graph:
     edges = check_integers("edge_index", edges)
     if edges.dim() != 2 or edges.size(0) != 2:
         raise ValueError(f"'edge_index' must have shape [2, E] (got {list(edges.shape)})")
-    if num_nodes > _MAX_SIZE or edges.size(1) > _MAX_SIZE:
-        raise ValueError(f"'edge_index' may have at most {_MAX_SIZE} nodes and as many edges")
+    if num_nodes > MAX_SIZE or edges.size(1) > MAX_SIZE:
+        raise ValueError(f"'edge_index' may have at most {MAX_SIZE} nodes and as many edges")
     csr = CSR(*sort_edges(edges, num_nodes))
     if torch.compiler.is_compiling():
         # Adding this zero keeps the sort's range check in the graph, ahead of any use of the edges.
@@ -119,8 +119,8 @@ def infer_num_nodes(edge_index: Adjacency) -> int:
     """The number of nodes that an adjacency states, or else its largest index plus one."""
     if isinstance(edge_index, Graph):
         return edge_index.num_nodes
-    if not isinstance(edge_index, Tensor | SparseTensor):
-        check_tensor("edge_index", edge_index)
+    if not is_sparse(edge_index):
+        check_integers("edge_index", edge_index)
     return maybe_num_nodes(edge_index)
 
 
@@ -135,7 +135,7 @@ def edge_weights(graph: Graph, edge_weight: Tensor | None, like: Tensor) -> Tens
         )
     if edge_weight is None:
         return like.new_ones(graph.num_edges)
-    return check_edge_values("edge_weight", edge_weight, graph.num_edges, like)
+    return check_edge_values("edge_weight", edge_weight, like, graph.num_edges)
 
 
 def simple_csr(graph: Graph, user: str) -> CSR:

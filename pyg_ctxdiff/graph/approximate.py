@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from pyg_ctxdiff._checks import check_count, check_positive
+from pyg_ctxdiff._checks import check_count, check_share
 from pyg_ctxdiff._extras import needs
 from pyg_ctxdiff.graph.points import check_points, to_sphere
 from pyg_ctxdiff.graph.search import nearest
@@ -23,6 +23,7 @@ class Neighbors(NamedTuple):
     recall: float
 
 
+@torch.compiler.disable
 def approximate_neighbors(
     x: Tensor, k: int, *, recall: float = 0.95, cosine: bool = False
 ) -> Neighbors:
@@ -46,8 +47,7 @@ def approximate_neighbors(
         tensor([1, 0, 1])
     """
     points, k = check_points("x", x).detach().cpu(), check_count("k", k)
-    if check_positive("recall", recall) > 1:
-        raise ValueError(f"'recall' must be at most 1 (got {recall})")
+    recall = check_share("recall", recall)
     k = min(k, len(points) - 1)
     if k < 1:
         return Neighbors(x.new_empty(len(x), 0, dtype=torch.long), 1.0)

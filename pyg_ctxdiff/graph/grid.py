@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pyg_ctxdiff._checks import check_count, check_integers, require_range
+from pyg_ctxdiff.graph.adjacency import MAX_SIZE
 
 
 def grid_graph(
@@ -32,7 +33,10 @@ def grid_graph(
     """
     if device is None:
         device = shape.device if isinstance(shape, Tensor) else torch.get_default_device()
-    sizes = check_shapes("shape", shape).tolist() * check_count("batch_size", batch_size, minimum=0)
+    sizes = check_shapes("shape", shape).tolist()
+    if check_count("batch_size", batch_size, minimum=0) * sum(map(math.prod, sizes)) > MAX_SIZE:
+        raise ValueError(f"'shape' and 'batch_size' give more than {MAX_SIZE} pixels")
+    sizes *= batch_size
     edges = {size: _edges(size, device) for size in set(map(tuple, sizes))}
     parts, first = [torch.empty(2, 0, dtype=torch.long, device=device)], 0
     for size in sizes:

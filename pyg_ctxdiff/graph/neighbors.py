@@ -8,6 +8,7 @@ from pyg_ctxdiff.graph.points import check_points, to_sphere
 from pyg_ctxdiff.graph.search import nearest
 
 
+@torch.compiler.disable
 def knn_graph(
     x: Tensor, k: int, batch: Tensor | None = None, loop: bool = False, *, cosine: bool = False
 ) -> Tensor:
@@ -49,6 +50,7 @@ def knn_graph(
     return _to_edges(torch.cat([own, index], dim=1) if loop else index)
 
 
+@torch.compiler.disable
 def knn(
     x: Tensor, y: Tensor, k: int, batch_x: Tensor | None = None, batch_y: Tensor | None = None
 ) -> Tensor:

@@ -12,6 +12,7 @@ from pyg_ctxdiff.kernels.dispatch import backend
 MAX_EDGES = 50_000_000
 
 
+@torch.compiler.disable
 def radius_graph(
     x: Tensor,
     r: float,

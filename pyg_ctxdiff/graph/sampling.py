@@ -4,11 +4,12 @@ import torch
 from torch import Tensor
 from torch_geometric.utils import cumsum, scatter
 
-from pyg_ctxdiff._checks import check_batch, check_positive
+from pyg_ctxdiff._checks import check_batch, check_share
 from pyg_ctxdiff.graph.points import check_points
 from pyg_ctxdiff.kernels.dispatch import backend
 
 
+@torch.compiler.disable
 def fps(
     x: Tensor, batch: Tensor | None = None, ratio: float = 0.5, random_start: bool = True
 ) -> Tensor:
@@ -32,13 +33,7 @@ def fps(
     """
     x = check_points("x", x)
     batch = check_batch("batch", batch, len(x), x.device)
-    return sample(x, batch, check_ratio(ratio), "random" if random_start else "first")
-
-
-def check_ratio(ratio: float) -> float:
-    if check_positive("ratio", ratio) > 1:
-        raise ValueError(f"'ratio' must be at most 1 (got {ratio})")
-    return float(ratio)
+    return sample(x, batch, check_share("ratio", ratio), "random" if random_start else "first")
 
 
 def sample(x: Tensor, batch: Tensor, ratio: float, start: str) -> Tensor:

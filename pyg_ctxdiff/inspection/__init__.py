@@ -4,10 +4,9 @@ from pyg_ctxdiff.inspection.export import to_networkx
 from pyg_ctxdiff.inspection.load import from_networkx
 from pyg_ctxdiff.inspection.paths import strongest_path
 from pyg_ctxdiff.inspection.plots import plot_flow, plot_graph, plot_metrics
-from pyg_ctxdiff.inspection.reports import Report, report
+from pyg_ctxdiff.inspection.reports import report
 
 __all__ = [
-    "Report",
     "from_networkx",
     "plot_flow",
     "plot_graph",

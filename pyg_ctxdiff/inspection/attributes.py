@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch_geometric.data import Data
 
+from pyg_ctxdiff._checks import check_data
 from pyg_ctxdiff.graph.adjacency import infer_num_nodes, prepare
 from pyg_ctxdiff.inspection.columns import as_array
 
@@ -29,8 +30,7 @@ class Attributes(NamedTuple):
 
 def read(data: Any, stated: Mapping[str, Collection[str]], exclude: Collection[str]) -> Attributes:
     """Sort the attributes. `stated` maps "node", "edge" and "graph" to the user's own lists."""
-    if not isinstance(data, Data):
-        raise TypeError(f"'data' must be a Data (got {type(data).__name__})")
+    check_data(data)
     adjacency = data.get("edge_index", data.get("adj_t"))
     if adjacency is None:
         raise ValueError("'data' has no 'edge_index' or 'adj_t'")

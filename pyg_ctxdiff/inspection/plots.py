@@ -66,7 +66,7 @@ def plot_graph(
         rows = {n: r for n, r in graph.nodes.items() if bool(r.get("train_mask")) == labelled}
         classes = [row.get("pred", row.get("y", 0)) for row in rows.values()]
         x, y = np.reshape([layout[node] for node in rows], (-1, 2)).T
-        colors = [f"C{int(c)}" if c >= 0 else "white" for c in classes]
+        colors = [f"C{int(c)}" if 0 <= c < np.inf else "white" for c in classes]
         ax.scatter(x, y, scale * size, colors, marker=marker, ec="black", lw=0.4, zorder=3)
     ax.set_axis_off()
     return ax
@@ -87,7 +87,8 @@ def plot_metrics(
     """
     pyplot = _pyplot()
     ax = ax or pyplot.gca()
-    x, u, q = as_array("pos", pos), as_array("frames", frames), as_array("metrics", metrics)
+    given = {"pos": pos, "frames": frames, "metrics": metrics}
+    x, u, q = (as_array(*item).astype(float) for item in given.items())
     shown = 3 if ax.name == "3d" else 2
     if u.ndim != 3 or x.shape != u.shape[:2] or q.shape != (len(u), u.shape[2], u.shape[2]):
         raise ValueError(
@@ -131,7 +132,7 @@ def plot_flow(
     if check_count("channel", channel, minimum=0) >= values.shape[2]:
         raise ValueError(f"'channel' is {channel}, but 'trajectory' has {values.shape[2]} channels")
     groups = np.zeros(values.shape[1]) if classes is None else as_array("classes", classes)
-    if groups.shape != values.shape[1:2]:
+    if groups.shape != values.shape[1:2] or not np.isfinite(groups).all():
         raise ValueError(
             f"'classes' must have shape [{values.shape[1]}] (got {list(groups.shape)})"
         )

@@ -5,9 +5,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_ctxdiff._checks import check_count, check_integers, check_tensor, require_range
-
-_MOST_CLASSES = 1 << 16  # Unless they are stated, or there are more nodes. Each takes a column.
+from pyg_ctxdiff._checks import (
+    MOST_UNUSED,
+    check_count,
+    check_integers,
+    check_tensor,
+    count_graphs,
+    require_range,
+)
 
 
 def read_labels(y: Any, mask: Any, num_classes: int | None) -> Tensor:
@@ -39,7 +44,7 @@ def read_labels(y: Any, mask: Any, num_classes: int | None) -> Tensor:
     needed = int(y[nodes].max()) + 1 if len(nodes) else 0
     if num_classes is not None and needed > num_classes:
         raise ValueError(f"'y' holds the class {needed - 1}, but 'num_classes' is {num_classes}")
-    if num_classes is None and needed > max(len(y), _MOST_CLASSES):
+    if num_classes is None and needed > max(len(y), MOST_UNUSED):
         raise ValueError(f"'y' holds the class {needed - 1}; number the classes from 0")
     labels = y.new_zeros(len(y), num_classes or needed, dtype=torch.bool)
     labels[nodes, y[nodes]] = True
@@ -48,11 +53,12 @@ def read_labels(y: Any, mask: Any, num_classes: int | None) -> Tensor:
 
 def read_prior(prior: Any, labels: Tensor, batch: Tensor) -> Tensor:
     """Return class proportions `[graphs, C]`."""
-    num_graphs, num_classes = int(batch.max()) + 1, labels.size(1)
+    num_graphs, num_classes = count_graphs(batch), labels.size(1)
     try:
         prior = torch.as_tensor(prior, dtype=torch.float64, device=labels.device)
     except (TypeError, ValueError) as error:
         raise TypeError(f"'class_prior' must hold a number per class (got {prior!r})") from error
+    check_tensor("class_prior", prior)
     if prior.shape not in ((num_classes,), (num_graphs, num_classes)):
         raise ValueError(
             f"'class_prior' must have shape [{num_classes}] or [{num_graphs}, {num_classes}] "

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import Linear, ReLU, Sequential
+from torch.nn import Linear, Module, ModuleList, ReLU, Sequential
 from torch_geometric.nn import BatchNorm, MessagePassing
 
 from pyg_ctxdiff._checks import check_finite, check_tensor
@@ -36,6 +36,13 @@ class FusedMessagePassing(MessagePassing):
         return self.fuse and not self.explain and not any(len(hook) for hook in hooks)
 
 
+def ignore_edge_masks(*modules: Module | None) -> None:
+    """Tell `Explainer` that these layers run on a graph of their own, which no mask would fit."""
+    for layer in ModuleList(filter(None, modules)).modules():
+        if isinstance(layer, MessagePassing):
+            layer.explain = False
+
+
 def as_matrix(name: str, values: Any) -> Tensor:
     """View float values `[N, *]` as `[N, channels]`, widening half precision to float32."""
     check_tensor(name, values)
@@ -57,6 +64,13 @@ def check_features(
         wanted = "channels" if channels is None else channels
         raise ValueError(f"'{name}' must have shape [N, {wanted}] (got {list(x.shape)})")
     return check_finite(name, x)
+
+
+def check_dtype(name: str, x: Tensor, module: Module) -> None:
+    """Refuse features that the module's weights cannot multiply."""
+    dtype = next(module.parameters(), x).dtype
+    if x.dtype != dtype and not torch.is_autocast_enabled(x.device.type):
+        raise TypeError(f"'{name}' is {x.dtype}, but the weights are {dtype}; convert one of them")
 
 
 def dense_block(in_channels: int, out_channels: int) -> Sequential:

@@ -3,8 +3,9 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
+from pyg_ctxdiff._checks import check_share
 from pyg_ctxdiff.graph.points import check_points
-from pyg_ctxdiff.graph.sampling import check_ratio, fps
+from pyg_ctxdiff.graph.sampling import fps
 from pyg_ctxdiff.transforms.edges import drop_edges, refuse_batch
 
 
@@ -24,7 +25,7 @@ class FarthestPoints(BaseTransform):
     """
 
     def __init__(self, ratio: float = 0.5, random_start: bool = True) -> None:
-        self.ratio = check_ratio(ratio)
+        self.ratio = check_share("ratio", ratio)
         self.random_start = random_start
 
     def forward(self, data: Data) -> Data:

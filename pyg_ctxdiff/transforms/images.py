@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Batch, Data
 
-from pyg_ctxdiff._checks import check_tensor
+from pyg_ctxdiff._checks import check_data, check_tensor
 from pyg_ctxdiff.graph.grid import check_shapes, grid_graph
 from pyg_ctxdiff.models.contour.images import intensities
 
@@ -67,8 +67,7 @@ def to_image(
         tensor([[1., 0.],
                 [0., 1.]])
     """
-    if not isinstance(data, Data):
-        raise TypeError(f"'data' must be a Data (got {type(data).__name__})")
+    check_data(data)
     values = data.x if values is None else values
     check_tensor("values", values)
     if values.dim() not in (1, 2):

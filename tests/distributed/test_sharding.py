@@ -8,6 +8,7 @@ from pyg_ctxdiff.distributed import ShardedLabelPropagation, knn_affinity
 from pyg_ctxdiff.models import ContextLabelPropagation
 
 
+@pytest.mark.slow
 def test_three_ranks(torchrun, device):
     """With three cards it runs on NCCL, which leaves a dead rank to torchrun."""
     kind = device.type if torch.cuda.device_count() >= 3 else "cpu"

@@ -29,6 +29,7 @@ def peak_bytes(function, device):
 
 
 @pytest.mark.parametrize("diffusivity", ["plain", "smooth"])
+@pytest.mark.slow
 def test_peak_memory_of_the_torch_back_end(diffusivity, device, monkeypatch):
     monkeypatch.setattr(dispatch, "CPU_KERNELS", False)
     monkeypatch.setattr(portable.edges, "CHUNK", 1 << 18)
@@ -54,6 +55,7 @@ def test_the_torch_back_end_uses_torch_scatter(monkeypatch):
     assert {call[0].dim() for call in calls} == {1, 2}  # The degrees and the fluxes.
 
 
+@pytest.mark.slow
 def test_triton_is_opt_in():
     code = "from pyg_ctxdiff.kernels import dispatch; print(dispatch.TRITON_DEVICE)"
     environment = os.environ | {"PYG_CTXDIFF_TRITON": "1"}

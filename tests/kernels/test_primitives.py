@@ -7,7 +7,6 @@ from torch.testing import assert_close
 from pyg_ctxdiff import kernels
 from pyg_ctxdiff.graph import prepare
 from pyg_ctxdiff.kernels import portable
-from pyg_ctxdiff.kernels.cpu import launch
 from tests import graphs
 from tests import reference as ref
 
@@ -59,9 +58,8 @@ def problem(name, n, num_edges, channels, dtype=torch.float64):
     channels=st.sampled_from([0, 1, 3, 16, 17, 70]),
     dtype=st.sampled_from([torch.float32, torch.float64]),
 )
-def test_values_and_gradients(name, backend, monkeypatch, n, num_edges, channels, dtype):
+def test_values_and_gradients(name, backend, monkeypatch, n, num_edges, channels, dtype, threaded):
     monkeypatch.setattr(portable.edges, "CHUNK", 1 << 11)
-    monkeypatch.setattr(launch, "_WORK_PER_THREAD", 1)
     edges, csr, inputs = problem(name, n, num_edges, channels, dtype)
     out = getattr(kernels, name)(*inputs, *csr)
     expected = OPS[name][1](edges, n, *(t.double() for t in inputs)).to(dtype)

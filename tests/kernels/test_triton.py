@@ -137,6 +137,7 @@ def test_label_propagation_makes_no_tensor_on_another_device():
     assert labels.tolist() == [0, 0, 1, 1]
 
 
+@pytest.mark.slow
 def test_every_kernel_compiles_for_ampere_and_hopper():
     script = Path(__file__).with_name("compile_ahead.py")
     environment = os.environ | {"TRITON_INTERPRET": "0"}

@@ -119,8 +119,8 @@ def test_eight_sizes_in_a_batch_equal_eight_runs():
     torch.testing.assert_close(to_image(batch, ChanVese()(batch)), singles)
 
 
-@pytest.mark.parametrize("shape", [(2, 3, 30, 41), (1, 1, 700, 650), (1, 2, 9, 8, 7)])
-def test_the_fast_loop_in_float32_equals_the_layers_steps(shape):
+@pytest.mark.parametrize("shape", [(2, 3, 30, 41), (1, 1, 70, 65), (1, 2, 9, 8, 7)])
+def test_the_fast_loop_in_float32_equals_the_layers_steps(shape, threaded):
     image, model = torch.rand(shape), ChanVese(num_steps=7, tol=0, lambda1=1.5, geodesic=True)
     image[..., :5] += 1
     expected = model(image.clone().requires_grad_())

@@ -57,7 +57,7 @@ def test_sizes_in_a_batch_equal_single_runs(ndim):
 def test_tmd_mixes_only_within_a_group():
     model, images = DeepActiveContour(1, tmd=True).double().eval(), torch.rand(4, 1, 8, 8).double()
     model.tmd.step_size.data.fill_(0.1)
-    out = model(images, torch.tensor([0, 1, 0, 1]))
+    out = model(images, group=torch.tensor([0, 1, 0, 1]))
     torch.testing.assert_close(out[::2], model(images[::2]))
     assert not torch.allclose(out[:1], model(images[:1]))
 
@@ -86,7 +86,7 @@ def test_bad_input_is_named():
         model(image[:, :1])
     with pytest.raises(ValueError, match="give mask > 0"):
         model.loss(image, torch.full((1, 8, 8), 255))
-    with pytest.raises(ValueError, match="'start_share' must lie"):
+    with pytest.raises(ValueError, match="'start_share' must be at most 1"):
         model.loss(image, image[:, 0], start_share=2)
     with pytest.raises(ValueError, match=r"'encoder' must return a tensor of shape \[1, 8, 8, 8\]"):
         DeepActiveContour(3, encoder=torch.nn.Identity())(image)

@@ -100,6 +100,7 @@ def test_a_query_of_an_unsupported_class_is_left_out_of_the_class_loss():
 
 
 @every_mode
+@pytest.mark.slow
 def test_it_learns_and_carries_over_to_another_way_and_shot(options):
     """Half of the features tell the class, and the other half are louder noise."""
     y = torch.arange(200).repeat(8)

@@ -65,7 +65,7 @@ def test_a_cloud_without_points_keeps_its_row():
 
 def test_the_attention_graph():
     model, pos = small(radius=0.4).eval(), torch.rand(200, 3)
-    graph = model.attention(pos)
+    graph = model.annotate(Data(pos=pos))
     assert torch.equal(graph.pos, pos[graph.n_id])
     assert torch.equal(graph.edge_index, reference_points.radius_graph(graph.pos, 0.4, loop=True))
     for weights in graph.attention.T:
@@ -87,4 +87,4 @@ def test_errors():
         with pytest.raises(ValueError, match=f"'radius' = {radius} gives more than 50 edges"):
             small(radius=radius, max_edges=50)(torch.rand(99, 3))
     with pytest.raises(ValueError, match="no attention weights"):
-        small(mixer="tmd").attention(torch.rand(9, 3))
+        small(mixer="tmd").annotate(Data(pos=torch.rand(9, 3)))

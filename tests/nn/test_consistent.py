@@ -47,6 +47,7 @@ def test_recovers_a_planted_metric(dim, features, dtype):
 
 
 @pytest.mark.parametrize(("dim", "features"), [(2, 3), (2, 30), (3, 4)])
+@pytest.mark.slow
 def test_matches_a_scipy_solve_at_each_node(dim, features):
     pos, edges, w, q = problem = surface(40, features)
     best = 0
@@ -85,6 +86,7 @@ def test_the_lattice_limit():
     assert_close(out[centre], expected, rtol=0.01, atol=0)
 
 
+@pytest.mark.slow
 def test_gradients_where_the_floor_binds_and_where_it_does_not():
     pos, edges, w, q = surface(14, k=5)
     q = (0.3 + 0.5 * q) * torch.where(edges.sum(0) % 3 == 0, 1 / w, 1)

@@ -59,8 +59,8 @@ def test_stencil_and_messages_equal_the_equations_with_their_gradients(sizes, le
 
 
 @pytest.mark.parametrize("eps", [1e-3, 1, 30])
-def test_inference_in_float32_equals_float64_across_blocks_and_threads(eps):
-    shapes = torch.tensor([[650, 641], [3, 2], [70, 64]])
+def test_inference_in_float32_equals_float64_across_blocks_and_threads(eps, threaded):
+    shapes = torch.tensor([[150, 141], [3, 2], [70, 64]])
     n = int(shapes.prod(1).sum())
     phi, x = 3 * torch.randn(n), torch.rand(n, 3)
     x[phi > 0] += 0.5

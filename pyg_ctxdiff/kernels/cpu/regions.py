@@ -31,10 +31,8 @@ _ARCTAN = tuple(np.float32(term / math.pi) for term in _SERIES)
 
 def region_force(phi: Tensor, image: Tensor, weights: Tensor, shapes: Tensor, eps: float) -> Tensor:
     """Σ_c λ₂ (I − C₂)² − λ₁ (I − C₁)², for an `image` `[C, N]` and `weights` λ₁ and λ₂ `[C, 2]`."""
-    force = phi.new_empty(phi.shape)
-    fill_force(
-        *as_array((force, phi, image, weights)), split_into_blocks(shapes.numpy().prod(1)), eps
-    )
+    force, blocks = phi.new_empty(phi.shape), split_into_blocks(shapes.numpy().prod(1))
+    fill_force(as_array(force), as_array(phi), as_array(image), as_array(weights), blocks, eps)
     return force
 
 

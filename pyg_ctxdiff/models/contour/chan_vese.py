@@ -15,6 +15,7 @@ from pyg_ctxdiff.kernels.scheme import Scheme
 from pyg_ctxdiff.models.contour.images import Images, check_images
 from pyg_ctxdiff.models.contour.start import SHAPES, edge_stopping, opposes, shape_mask, survey
 from pyg_ctxdiff.nn import LevelSetStep
+from pyg_ctxdiff.nn.base import ignore_edge_masks
 from pyg_ctxdiff.nn.level_set.domain import grid_domain
 from pyg_ctxdiff.nn.level_set.regions import Regions
 
@@ -83,16 +84,18 @@ class ChanVese(Module):
     ) -> None:
         super().__init__()
         self.num_steps = check_count("num_steps", num_steps, minimum=0)
-        self.tol = 0.0 if tol == 0 else check_positive("tol", tol)
-        self.mu = 0.0 if mu == 0 else check_positive("mu", mu)
+        self.tol = check_positive("tol", tol, or_zero=True)
+        self.mu = check_positive("mu", mu, or_zero=True)
         self.lambda1 = check_positive("lambda1", lambda1)
         self.lambda2 = check_positive("lambda2", lambda2)
         self.geodesic = geodesic
         self.step = LevelSetStep(step_size=3 * math.pi / _EPS, eps=_EPS, eta=0.2, fuse=fuse)
+        ignore_edge_masks(self.step)
 
     def reset_parameters(self) -> None:
         """There are none."""
 
+    @torch.compiler.disable
     def forward(self, image: Tensor | Data, init: Tensor | str | None = None) -> Tensor:
         images = check_images(image)
         starts = _check_starts(init, images)

@@ -7,11 +7,12 @@ from torch.nn import functional as F
 from torch_geometric.data import Data
 from torch_geometric.nn.inits import reset
 
-from pyg_ctxdiff._checks import check_batch, check_count
+from pyg_ctxdiff._checks import check_batch, check_count, check_share
 from pyg_ctxdiff.models.contour.color_encoder import ColorEncoder
 from pyg_ctxdiff.models.contour.images import Images, check_images
 from pyg_ctxdiff.models.contour.unet import UNet
 from pyg_ctxdiff.nn import LevelSetStep, TMDLayer
+from pyg_ctxdiff.nn.base import ignore_edge_masks
 from pyg_ctxdiff.nn.level_set.domain import grid_domain
 from pyg_ctxdiff.nn.level_set.regions import Regions
 
@@ -79,6 +80,7 @@ class DeepActiveContour(Module):
         constants = ColorEncoder(in_channels + feature_channels) if color_encoder else None
         self.step = LevelSetStep(step_size=0.6, eta=0.125, constants=constants, fuse=fuse)
         self.tmd = TMDLayer(_THUMBNAIL**ndim, step_size=1e-3, fuse=fuse) if tmd else None
+        ignore_edge_masks(self.step, self.tmd)
 
     def reset_parameters(self) -> None:
         for module in self.children():
@@ -86,11 +88,11 @@ class DeepActiveContour(Module):
         if self.weights is not None:
             torch.nn.init.zeros_(self.weights)
 
-    def forward(self, image: Tensor | Data, group: Tensor | None = None) -> Tensor:
+    def forward(self, image: Tensor | Data, *, group: Tensor | None = None) -> Tensor:
         images = self._check(image)
         return images.write(self._evolve(images, group)[0])
 
-    def maps(self, image: Tensor | Data, group: Tensor | None = None) -> dict[str, Tensor]:
+    def maps(self, image: Tensor | Data, *, group: Tensor | None = None) -> dict[str, Tensor]:
         """Return `phi`, `phi0`, `mu`, `lambda1` and `lambda2`, each shaped like the output."""
         images = self._check(image)
         return dict(zip(_MAPS, map(images.write, self._evolve(images, group)), strict=True))
@@ -99,8 +101,8 @@ class DeepActiveContour(Module):
         self,
         image: Tensor | Data,
         mask: Tensor | None = None,
-        group: Tensor | None = None,
         *,
+        group: Tensor | None = None,
         start_share: float = 1 / 3,
     ) -> Tensor:
         """Return the mean binary cross-entropy of H(φ_T), mixed with a `start_share` of H(φ₀)'s.
@@ -108,8 +110,7 @@ class DeepActiveContour(Module):
         `mask` is shaped like the output, and is `y` by default. It is boolean, or lies in [0, 1].
         The paper's loss has no `start_share`, and leaves the contour a worse start.
         """
-        if not 0 <= start_share <= 1:
-            raise ValueError(f"'start_share' must lie in [0, 1] (got {start_share})")
+        start_share = check_share("start_share", start_share, or_zero=True)
         images = self._check(image)
         inside = images.read("mask", image.y if mask is None and isinstance(image, Data) else mask)
         if ((inside < 0) | (inside > 1)).any():
@@ -122,7 +123,7 @@ class DeepActiveContour(Module):
         )
         return last.lerp(first, start_share)
 
-    def energy_loss(self, image: Tensor | Data, group: Tensor | None = None) -> Tensor:
+    def energy_loss(self, image: Tensor | Data, *, group: Tensor | None = None) -> Tensor:
         """Return the energy of φ_T per pixel, to add to `loss` for images without a mask.
 
         It compares the regions by colour alone and with fixed weights, and sends no gradient to

@@ -9,12 +9,25 @@ from torch.nn.functional import layer_norm
 from torch_geometric.data import Data
 from torch_geometric.nn.inits import reset
 
-from pyg_ctxdiff._checks import check_batch, check_count, check_finite, check_tensor
+from pyg_ctxdiff._checks import (
+    check_batch,
+    check_count,
+    check_data,
+    check_finite,
+    check_share,
+    check_tensor,
+)
 from pyg_ctxdiff.models.few_shot.block import Block
 from pyg_ctxdiff.models.few_shot.layout import Layout, first_edge_labels, lay_out
 from pyg_ctxdiff.models.few_shot.readout import class_loss, class_scores, edge_loss
 from pyg_ctxdiff.models.labels import best_class, read_labels, read_mask
-from pyg_ctxdiff.nn.base import check_features, normalize_rows, widen
+from pyg_ctxdiff.nn.base import (
+    check_dtype,
+    check_features,
+    ignore_edge_masks,
+    normalize_rows,
+    widen,
+)
 
 
 class _Run(NamedTuple):
@@ -75,6 +88,7 @@ class FewShotEGNN(Module):
         self.project = Linear(in_channels, width)
         depth = check_count("num_layers", num_layers)
         self.layers = ModuleList(Block(width, n == 0, tmd, fuse) for n in range(depth))
+        ignore_edge_masks(self.layers)
 
     def reset_parameters(self) -> None:
         for module in self.children():
@@ -118,7 +132,9 @@ class FewShotEGNN(Module):
         check_tensor("x", x)
         features = x if self.encoder is None else self.encoder(check_finite("x", x))
         name = "x" if self.encoder is None else "encoder(x)"
-        features = widen(self.project(check_features(name, features, self.in_channels)))
+        features = check_features(name, features, self.in_channels)
+        check_dtype(name, features, self.project)
+        features = widen(self.project(features))
         return layer_norm(features, features.shape[1:])
 
     def predict(self, *args: Any, **kwargs: Any) -> Tensor:
@@ -134,8 +150,7 @@ class FewShotEGNN(Module):
         which teaches the layers better to let queries help each other. A query of a class
         without a support counts only in the edge loss.
         """
-        if not 0 <= edge_share <= 1:
-            raise ValueError(f"'edge_share' must be between 0 and 1 (got {edge_share})")
+        edge_share = check_share("edge_share", edge_share, or_zero=True)
         run = self._run(*args, **kwargs)
         layout, n = run.layout, len(run.y)
         truth = _truth(run.y, layout)
@@ -152,8 +167,7 @@ class FewShotEGNN(Module):
         `node_sample`, which is that of `data`, or else their row in it: inductively, copies of the
         supports follow the samples. `options` are those of `forward`. Call it in eval mode.
         """
-        if not isinstance(data, Data):
-            raise TypeError(f"'data' must be a Data (got {type(data).__name__})")
+        check_data(data)
         run = self._run(data, **options)
         layout, scores = run.layout, _scores(run)[run.layout.sample]
         return Data(

@@ -13,7 +13,7 @@ from torch.nn import Module
 from torch_geometric.data import Batch, Data
 from tqdm import tqdm
 
-from pyg_ctxdiff._checks import check_batch, check_choice, check_count, check_positive
+from pyg_ctxdiff._checks import check_batch, check_choice, check_count, check_data, check_positive
 from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, edge_weights, prepare_for
 from pyg_ctxdiff.kernels import difference_sum
 from pyg_ctxdiff.models.label_propagation import balance, poisson
@@ -153,8 +153,7 @@ class ContextLabelPropagation(FusedMessagePassing):
         They are `scores`, `pred`, the labelled nodes as `train_mask`, and the last `diffusivity`
         of each edge, which is 1 where no classes competed. `options` are those of `forward`.
         """
-        if not isinstance(data, Data):
-            raise TypeError(f"'data' must be a Data (got {type(data).__name__})")
+        check_data(data)
         run, out = self._run(data, **options), copy.copy(data)
         if options.get("edge_index") is not None:
             del out.adj_t, out.edge_weight

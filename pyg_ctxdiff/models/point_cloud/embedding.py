@@ -28,7 +28,6 @@ class NeighborEmbedding(FusedMessagePassing):
         self.centre = Linear(in_channels + 3, out_channels, bias=False)
         norm = BatchNorm(out_channels, allow_single_element=True)
         self.mlp = Sequential(norm, ReLU(), dense_block(out_channels, out_channels))
-        self.explain = False  # It runs on edges of its own, which an edge mask would not fit.
 
     def reset_parameters(self) -> None:
         super().reset_parameters()

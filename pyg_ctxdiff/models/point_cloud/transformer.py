@@ -8,13 +8,20 @@ from torch.nn import Dropout, LayerNorm, Linear, Module, ModuleList, ReLU, Seque
 from torch_geometric.data import Data
 from torch_geometric.nn.inits import reset
 
-from pyg_ctxdiff._checks import check_batch, check_choice, check_count, check_positive
+from pyg_ctxdiff._checks import (
+    check_batch,
+    check_choice,
+    check_count,
+    check_data,
+    check_positive,
+    count_graphs,
+)
 from pyg_ctxdiff.graph import Graph, complete_graph, prepare, radius_graph
 from pyg_ctxdiff.graph.radius import MAX_EDGES
 from pyg_ctxdiff.models.point_cloud.blocks import OffsetTMD, interpolate, pool
 from pyg_ctxdiff.models.point_cloud.embedding import NeighborEmbedding
 from pyg_ctxdiff.nn import OffsetAttention
-from pyg_ctxdiff.nn.base import check_features, dense_block
+from pyg_ctxdiff.nn.base import check_dtype, check_features, dense_block, ignore_edge_masks
 from pyg_ctxdiff.nn.points.offset_attention import NORMALIZATIONS
 
 _NUM_LAYERS = 4
@@ -111,6 +118,7 @@ class PointCloudTransformer(Module):
             else OffsetAttention(channels, normalization=normalization, fuse=fuse)
             for _ in range(_NUM_LAYERS)
         )
+        ignore_edge_masks(self.stages, self.layers)
         self.join = dense_block((_NUM_LAYERS + 1) * channels, joined)
         self.classify = Sequential(
             Linear(joined if head == "cloud" else 2 * joined + first, hidden),
@@ -133,24 +141,23 @@ class PointCloudTransformer(Module):
         for layer in self.layers:
             features.append(layer(features[-1], graph))
         x = self.join(torch.cat(features, dim=1))
-        clouds = pool(x, batch[centres], num_clouds or (int(batch.max()) + 1 if len(batch) else 0))
+        clouds = pool(x, batch[centres], num_clouds or count_graphs(batch))
         if self.head == "cloud":
             return self.classify(clouds)
         local = interpolate(x, centres, pos, batch)
         return self.classify(torch.cat([first, local, clouds[batch]], dim=1))
 
     @torch.no_grad()
-    def attention(
-        self, pos: Tensor | Data, batch: Tensor | None = None, *, x: Tensor | None = None
-    ) -> Data:
+    def annotate(self, data: Data) -> Data:
         """Return the graph that the attention ran on, for plots or `inspection.to_networkx`.
 
         It has the centres' `pos`, `batch` and indices `n_id`, their `edge_index`, and each layer's
-        weights as `attention` `[E, 4]`. Call it in eval mode, like `forward`.
+        weights as `attention` `[E, 4]`. Call it in eval mode.
         """
+        check_data(data)
         if self.mixer != "attention":
             raise ValueError(f"a model with mixer={self.mixer!r} has no attention weights")
-        pos, batch, _, centres, x, graph = self._embed(pos, batch, x)
+        pos, batch, _, centres, x, graph = self._embed(data, None, None)
         weights = []
         for layer in self.layers:
             x, (_, alpha) = layer(x, graph, return_attention_weights=True)
@@ -171,6 +178,7 @@ class PointCloudTransformer(Module):
                 raise ValueError(f"'x' must have {len(pos)} rows, as 'pos' has (got {len(x)})")
             inputs = torch.cat([pos, x], dim=1)
 
+        check_dtype("pos" if x is None else "x", inputs, self.embed)
         first = x = self.embed(inputs)
         centres = torch.arange(len(pos), device=pos.device)
         for stage in self.stages:

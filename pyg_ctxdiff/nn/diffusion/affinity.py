@@ -57,6 +57,7 @@ class KNNAffinity(FusedMessagePassing):
             else check_positive("sigma", sigma)
         )
 
+    @torch.compiler.disable
     def forward(
         self, x: Tensor, batch: Tensor | None = None, *, neighbors: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:

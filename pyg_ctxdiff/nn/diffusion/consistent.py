@@ -87,7 +87,7 @@ class ConsistentDiffusivity(FusedMessagePassing):
         """Return the frames and the metrics beside the diffusivities. Called like `forward`."""
         x = check_points("pos", pos)
         graph = prepare_for(x, edge_index)
-        q = check_edge_values("diffusivity", diffusivity, graph.num_edges, x)
+        q = check_edge_values("diffusivity", diffusivity, x, graph.num_edges)
         fit = self._on(x, graph, edge_weights(graph, edge_weight, x))(q)
         dtype = pos.dtype if pos.is_floating_point() else x.dtype
         return fit._replace(diffusivity=fit.diffusivity.to(dtype))  # Metrics need float32.

@@ -47,7 +47,7 @@ class AnisotropicLaplacian(FusedMessagePassing):
         graph = prepare_for(x, edge_index)
         wq = w = edge_weights(graph, edge_weight, x)
         if diffusivity is not None:
-            wq = w * check_edge_values("diffusivity", diffusivity, graph.num_edges, x)
+            wq = w * check_edge_values("diffusivity", diffusivity, x, graph.num_edges)
 
         if self._fused:
             flux = difference_sum(x, wq, *graph._csr)

@@ -64,7 +64,7 @@ def bind(
         if is_bounded(diffusivity):
             q = diffusivity(f, graph, _trusted=True)
         else:
-            q = check_edge_values("diffusivity", diffusivity(f, graph.edge_index), len(w), f)
+            q = check_edge_values("diffusivity", diffusivity(f, graph.edge_index), f, len(w))
         return q if fit is None else fit(q).diffusivity
 
     return evaluate

@@ -6,11 +6,16 @@ from torch.nn import LeakyReLU, Linear, Module, Sequential
 from torch.nn.functional import logsigmoid
 from torch_geometric.nn.inits import reset
 
-from pyg_ctxdiff._checks import check_count
+from pyg_ctxdiff._checks import check_count, check_edge_values
 from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, pairs, prepare_for
 from pyg_ctxdiff.kernels import edge_max, edge_sum, inverse_degree
-from pyg_ctxdiff.nn.base import FusedMessagePassing, check_features, normalize_rows, widen
-from pyg_ctxdiff.nn.edge_labels.channels import check_edge_labels
+from pyg_ctxdiff.nn.base import (
+    FusedMessagePassing,
+    check_dtype,
+    check_features,
+    normalize_rows,
+    widen,
+)
 
 _LEAST = -40.0  # The logarithm of a ratio that keeps products and gradients within float32.
 
@@ -55,6 +60,7 @@ class EdgeLabelUpdate(FusedMessagePassing):
         super().__init__(fuse)
         self.channels = check_count("channels", channels)
         width = check_count("hidden_channels", hidden_channels)
+        self._default_nn = nn is None
         if nn is None:
             nn = Sequential(Linear(channels, width), LeakyReLU(inplace=True), Linear(width, 1))
         self.nn = nn
@@ -66,8 +72,11 @@ class EdgeLabelUpdate(FusedMessagePassing):
 
     def forward(self, x: Tensor, edge_index: Adjacency, edge_attr: Tensor) -> Tensor:
         x = check_features("x", x, self.channels)
+        if self._default_nn:
+            check_dtype("x", x, self.nn)
         graph, like = prepare_for(x, edge_index), widen(x[:0])
-        same, different = check_edge_labels(edge_attr, graph, like).unbind(1)
+        edge_attr = check_edge_values("edge_attr", edge_attr, like, graph.num_edges, 2)
+        same, different = edge_attr.unbind(1)
         logit = self._logits(x, graph).to(like.dtype)
         same, different = _reweigh(same, logit, graph), _reweigh(different, -logit, graph)
         return normalize_rows(torch.stack([same, different], dim=1)).to(x.dtype)

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 from torch_geometric.nn.inits import reset
 
+from pyg_ctxdiff._checks import check_edge_values
 from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, prepare_for
 from pyg_ctxdiff.kernels import inverse_degree, neighbor_sum
 from pyg_ctxdiff.nn.base import FusedMessagePassing, check_features, widen
-from pyg_ctxdiff.nn.edge_labels.channels import check_edge_labels
 
 
 class EdgeNormalizedConv(FusedMessagePassing):
@@ -55,7 +55,7 @@ class EdgeNormalizedConv(FusedMessagePassing):
         x = check_features("x", x)
         values = widen(x)
         graph = prepare_for(values, edge_index)
-        channels = check_edge_labels(edge_attr, graph, values).unbind(1)
+        channels = check_edge_values("edge_attr", edge_attr, values, graph.num_edges, 2).unbind(1)
         means = [self._mean(values, e, graph).to(x.dtype) for e in channels]
         return self.nn(torch.cat([x, *means] if self.root else means, dim=1))
 

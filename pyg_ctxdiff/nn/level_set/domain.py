@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_ctxdiff._checks import check_batch, require_range
+from pyg_ctxdiff._checks import check_batch, count_graphs, require_range
 from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, prepare_for
 from pyg_ctxdiff.graph.grid import check_shapes, grid_graph
 from pyg_ctxdiff.kernels import edge_sqdist, edge_sum
@@ -103,4 +103,4 @@ def _count(batch: Tensor | None) -> int:
     if batch is None:
         return 1
     # Under torch.compile no shape may depend on values, so there is room for a graph a node.
-    return len(batch) if torch.compiler.is_compiling() or not len(batch) else int(batch.max()) + 1
+    return len(batch) if torch.compiler.is_compiling() else count_graphs(batch)

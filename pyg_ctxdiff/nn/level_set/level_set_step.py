@@ -39,8 +39,8 @@ class LevelSetStep(FusedMessagePassing):
         step_size: Δt.
         eps: The width ε of H and δ.
         eta: η. Where φ is flatter than this, the length term acts as plain diffusion.
-        length: `"delta"` for G = δ(φ), which descends the `energy`, or `"gradient"` for G = |∇φ|,
-            which moves every level set by its curvature.
+        length: `"delta"` for G = δ(φ), which descends the `energy`, or `"gradient"` for
+            `G = |∇φ|`, which moves every level set by its curvature.
         constants: A module that gives C₁ and C₂ as `[B, 2, C]` in place of the means. It is called
             as `constants(x, phi, batch, means)`.
         fuse: Use the fused kernels, not `message`.
@@ -114,7 +114,7 @@ class LevelSetStep(FusedMessagePassing):
         lambda1: float | Tensor = 1.0,
         lambda2: float | Tensor = 1.0,
     ) -> Tensor:
-        """Each image's Σ μ|∇H| + λ₁(I − C₁)² H + λ₂(I − C₂)² (1 − H), as `[B]`.
+        """Each image's `Σ μ|∇H| + λ₁(I − C₁)² H + λ₂(I − C₂)² (1 − H)`, as `[B]`.
 
         The arguments are those of `forward`. Half precision gives float32, as the sums are large.
         """

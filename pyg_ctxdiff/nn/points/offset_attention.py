@@ -9,7 +9,7 @@ from torch_geometric.utils import softmax
 from pyg_ctxdiff._checks import check_choice, check_count
 from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, prepare_for, with_loops
 from pyg_ctxdiff.kernels import edge_dot, edge_log_softmax, edge_softmax, neighbor_sum
-from pyg_ctxdiff.nn.base import FusedMessagePassing, check_features, dense_block, widen
+from pyg_ctxdiff.nn.base import FusedMessagePassing, check_dtype, check_features, dense_block, widen
 
 NORMALIZATIONS = ("softmax", "pct")
 
@@ -67,6 +67,7 @@ class OffsetAttention(FusedMessagePassing):
         self, x: Tensor, edge_index: Adjacency, *, return_attention_weights: bool = False
     ) -> Tensor | tuple[Tensor, tuple[Tensor, Tensor]]:
         x = check_features("x", x, self.channels)
+        check_dtype("x", x, self.query)
         query = self.query(x)
         key = query if self.key is None else self.key(x)
         attended, weights = self.attend(query, key, self.value(x), edge_index)

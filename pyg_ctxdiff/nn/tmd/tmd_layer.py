@@ -17,7 +17,7 @@ from pyg_ctxdiff.graph import complete_graph
 from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, prepare_for
 from pyg_ctxdiff.graph.radius import MAX_EDGES
 from pyg_ctxdiff.kernels import difference_sum, edge_sqdist, edge_sum
-from pyg_ctxdiff.nn.base import FusedMessagePassing, as_matrix, check_features
+from pyg_ctxdiff.nn.base import FusedMessagePassing, as_matrix, check_dtype, check_features
 from pyg_ctxdiff.nn.diffusion.diffusivity import gaussian
 
 
@@ -106,6 +106,7 @@ class TMDLayer(FusedMessagePassing):
             x = check_finite("x", as_matrix("x", x)).view(x.shape).to(x.dtype)
         else:
             x = check_features("x", x, self.in_channels)
+            check_dtype("x", x, self.encoder)
         out = x if out is None else out
         f = check_finite("out", as_matrix("out", out))
         check_tensor("out", out, x.device)

@@ -1,0 +1,204 @@
+"""Every cell of the table in docs/compatibility.md, on a user's model and PyG's KarateClub."""
+
+import inspect
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from torch.nn.functional import cross_entropy
+from torch.testing import assert_close
+from torch_geometric.datasets import KarateClub
+from torch_geometric.explain import Explainer, GNNExplainer
+from torch_geometric.explain.algorithm.utils import set_masks
+from torch_geometric.loader import DataLoader, NeighborLoader
+from torch_geometric.nn import to_hetero
+
+import pyg_ctxdiff
+from pyg_ctxdiff.transforms import KNNAffinityGraph
+from tests.user_models import LAYERS, Classifier
+
+pytestmark = pytest.mark.filterwarnings("ignore:No label reaches", "ignore:.*fork")
+ROOT = Path(__file__).parents[1]
+_PAGE = (ROOT / "docs" / "compatibility.md").read_text(encoding="utf-8").replace("`", "")
+_COLUMNS, _, *_ROWS = (row.split(" | ") for row in re.findall(r"^\| (.*) \|$", _PAGE, re.MULTILINE))
+
+
+def cells(column):
+    table = [(row[0], row[_COLUMNS.index(column)]) for row in _ROWS]
+    return pytest.mark.parametrize(("name", "cell"), table)
+
+
+def karate():
+    """With features in general position, since ties would make neighbours ambiguous."""
+    with torch.device("cpu"):
+        data = KarateClub()[0]
+        data.x = data.x + torch.randn(34, 34, generator=torch.Generator().manual_seed(0))
+    return data
+
+
+@pytest.fixture
+def data(device):
+    return karate().to(device)
+
+
+def assert_trains(model, batches, device, autocast=False):
+    def loss():
+        with torch.random.fork_rng(), torch.autocast(device.type, torch.bfloat16, autocast):
+            return sum(cross_entropy(model(b.x, b.edge_index), b.y) for b in batches)
+
+    batches = [batch.to(device) for batch in batches]
+    optimizer, before = torch.optim.Adam(model.parameters(), lr=3e-3), loss().item()
+    for _ in range(3):
+        optimizer.zero_grad()
+        loss().backward()
+        optimizer.step()
+    assert model.embed.weight.grad.any()
+    assert loss() < before
+
+
+def test_the_table_is_whole():
+    assert [row[0] for row in _ROWS] == list(LAYERS)
+    assert set(LAYERS) == {*pyg_ctxdiff.nn.__all__, *pyg_ctxdiff.models.__all__}
+    assert {len(row) for row in _ROWS} == {len(_COLUMNS)} == {8}
+
+
+@pytest.fixture(scope="module")
+def from_workers():
+    """Graphs that our transform builds inside the workers."""
+    with torch.device("cpu"):
+        dataset = KarateClub(KNNAffinityGraph(4))[[0, 0]]
+        dataset._data.x = karate().x
+        return list(DataLoader(dataset, num_workers=2, timeout=120))
+
+
+@cells("Workers")
+def test_loader_workers(name, cell, from_workers, device):
+    assert cell == "yes"
+    assert_trains(Classifier(name), from_workers, device)
+
+
+@cells("NeighborLoader")
+def test_neighbor_loader(name, cell, device):
+    model = Classifier(name)
+    if cell == "no edges":
+        assert "edge_index" not in inspect.signature(model.layer.forward).parameters
+        return
+    pytest.importorskip("torch_sparse")
+
+    def batches(kind):
+        with torch.device("cpu"):
+            return list(NeighborLoader(karate(), [3, 2], batch_size=17, subgraph_type=kind))
+
+    if cell == "undirected":
+        with pytest.raises(ValueError, match="undirected"):
+            assert_trains(model, batches("directional"), device)
+    kind = {"yes": "directional", "undirected": "bidirectional"}[cell]
+    assert_trains(model, batches(kind), device)
+
+
+@cells("Autocast")
+def test_autocast(name, cell, data, device):
+    assert cell == "yes"
+    assert_trains(Classifier(name), [data], device, autocast=True)
+
+
+@cells("Compile")
+@pytest.mark.slow
+def test_compile(name, cell, data):
+    model, whole = Classifier(name).eval(), {"whole": True, "in parts": False}[cell]
+    torch.compiler.reset()
+    compiled = torch.compile(model, fullgraph=whole, backend="aot_eager")
+    results = [run(data.x, data.edge_index) for run in (compiled, model)]
+    assert_close(*results, atol=1e-4, rtol=1e-3)
+    grads = [torch.autograd.grad(out.square().mean(), model.embed.weight) for out in results]
+    assert_close(*grads, atol=1e-4, rtol=1e-3)
+
+
+@cells("Explainer")
+def test_explainer(name, cell, data):
+    model, on_edges = Classifier(name), {"edges": True, "features": False}[cell]
+    config = {"mode": "multiclass_classification", "task_level": "node", "return_type": "raw"}
+    masks = "attributes", "object" if on_edges else None
+    explainer = Explainer(model, GNNExplainer(epochs=2), "model", config, *masks)
+    explanation = explainer(data.x, data.edge_index)
+    assert explanation.node_mask.any()
+    if on_edges:
+        assert explanation.edge_mask.any()
+    else:
+        expected = model.eval()(data.x, data.edge_index)
+        set_masks(model, torch.zeros(data.num_edges), data.edge_index, apply_sigmoid=False)
+        assert_close(model(data.x, data.edge_index), expected)
+
+
+class Relation(torch.nn.Module):
+    def __init__(self, layer, call):
+        super().__init__()
+        self.layer, self.call = layer, call
+
+    def forward(self, x, edge_index, edge_attr):
+        return self.call(self.layer, x, edge_index, edge_attr)
+
+
+ON_A_RELATION = {
+    "AnisotropicLaplacian": lambda layer, x, e, attr: layer(x, e),
+    "ContextDiffusion": lambda layer, x, e, attr: layer(x, e),
+    "TMDLayer": lambda layer, x, e, attr: layer(x, x, e),
+    "OffsetAttention": lambda layer, x, e, attr: layer(x, e),
+    "EdgeNormalizedConv": lambda layer, x, e, attr: layer(x, e, attr),
+    "LevelSetStep": lambda layer, x, e, attr: layer(x[:, 0], x, e),
+}
+
+
+@cells("to_hetero")
+def test_to_hetero(name, cell, data):
+    assert (name in ON_A_RELATION) == {"yes": True, "no": False}[cell]
+    if cell == "no":
+        return
+    model = Relation(LAYERS[name][0](), ON_A_RELATION[name]).eval()
+    x, relations = data.x[:, :3], [("member", kind, "member") for kind in ("trains", "meets")]
+    edges = dict(zip(relations, data.edge_index.tensor_split([60], dim=1), strict=True))
+    attrs = {key: torch.rand(value.size(1), 2) for key, value in edges.items()}
+    hetero = to_hetero(model, (["member"], relations)).eval()
+    copies = zip(hetero.layer.values(), relations, strict=True)
+    expected = sum(model.call(layer, x, edges[key], attrs[key]) for layer, key in copies)
+    assert_close(hetero({"member": x}, edges, attrs)["member"], expected)
+
+
+def test_edges_between_two_types_of_nodes_are_refused(data):
+    with pytest.raises(TypeError, match="two types of nodes"):
+        LAYERS["ContextDiffusion"][0]()((data.x, data.x), data.edge_index)
+
+
+_LOAD = """
+import sys, torch
+from tests.user_models import Classifier
+inputs, saved = torch.load(sys.argv[1], weights_only=False)
+results = {}
+for name, (whole, state) in saved.items():
+    fresh = Classifier(name).eval()
+    fresh.load_state_dict(state)
+    results[name] = [model(*inputs).detach() for model in (whole, fresh)]
+torch.save(results, sys.argv[1])
+"""
+
+
+@pytest.fixture(scope="module")
+def reloaded(tmp_path_factory):
+    """Each model's output here, and those of its pickle and its state_dict in a new process."""
+    path, data = tmp_path_factory.mktemp("saved") / "models.pt", karate()
+    with torch.device("cpu"):
+        models = {name: Classifier(name).eval() for name in LAYERS}
+        inputs = data.x, data.edge_index
+        torch.save((inputs, {name: (m, m.state_dict()) for name, m in models.items()}), path)
+        subprocess.run([sys.executable, "-c", _LOAD, path], cwd=ROOT, check=True, timeout=300)
+        return {name: (models[name](*inputs), outs) for name, outs in torch.load(path).items()}
+
+
+@cells("Save and load")
+def test_save_and_load_in_a_new_process(name, cell, reloaded):
+    expected, results = reloaded[name]
+    assert cell == "yes"
+    assert_close(results, [expected, expected])
