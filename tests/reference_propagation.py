@@ -53,4 +53,6 @@ def poisson(labels, edge_index, weight, diffusivity=reference.smooth):
 
 def paper(labels, edge_index, weight, diffusivity, num_steps):
     f = reference.diffusion(labels, edge_index, weight, diffusivity, num_steps)
-    return torch.where(labels.any(1, keepdim=True), labels, f / f.sum(1, keepdim=True))
+    return torch.where(
+        labels.any(1, keepdim=True), labels, torch.nn.functional.normalize(f, 1, eps=1e-300)
+    )

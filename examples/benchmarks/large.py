@@ -19,9 +19,9 @@ def label(y, graph, given):
 def against_exact(folder):
     x, y = common.load_idx(folder)
     common.header("MNIST 70k", "Recall", "Graph, s", "Error at 1 label a class, %", "At 5")
-    for name in ("Exact", "Approximate"):
+    for name, goal in {"Exact": None, "Approximate": 0.98, "Approximate, faster": 0.95}.items():
         start = time.perf_counter()
-        lists, recall = (None, 1.0) if name == "Exact" else approximate_neighbors(x, 10)
+        lists, recall = approximate_neighbors(x, 10, recall=goal) if goal else (None, 1.0)
         graph = KNNAffinity()(x, neighbors=lists)
         elapsed = time.perf_counter() - start
         errors = (
@@ -50,11 +50,13 @@ def measure(folder, count):
     with common.PeakMemory() as memory:
         x, y = shifted(folder, count)
         start = time.perf_counter()
-        lists, recall = approximate_neighbors(x, 10)
+        lists, recall = approximate_neighbors(x, 10, recall=0.95)
         graph = KNNAffinity()(x, neighbors=lists)
         elapsed, given = time.perf_counter() - start, common.draws(y, 10, count=1)
-        error = common.mean_error(partial(label, y, graph), y, given)
-        propagation = common.seconds(partial(label, y, graph, given[0]), 1)
+        error = common.mean_error(partial(label, y, graph), y, given)  # It warms up, too.
+        start = time.perf_counter()
+        label(y, graph, given[0])
+        propagation = time.perf_counter() - start
     return f"{recall:.3f}", elapsed, propagation, memory.gigabytes, error
 
 

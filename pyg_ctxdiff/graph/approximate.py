@@ -25,7 +25,7 @@ class Neighbors(NamedTuple):
 
 @torch.compiler.disable
 def approximate_neighbors(
-    x: Tensor, k: int, *, recall: float = 0.95, cosine: bool = False
+    x: Tensor, k: int, *, recall: float = 0.98, cosine: bool = False
 ) -> Neighbors:
     """List about the `k` nearest other points of each point, for `KNNAffinity`. It needs faiss.
 

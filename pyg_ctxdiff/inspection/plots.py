@@ -134,7 +134,7 @@ def plot_flow(
     groups = np.zeros(values.shape[1]) if classes is None else as_array("classes", classes)
     if groups.shape != values.shape[1:2] or not np.isfinite(groups).all():
         raise ValueError(
-            f"'classes' must have shape [{values.shape[1]}] (got {list(groups.shape)})"
+            f"'classes' must be {values.shape[1]} finite numbers (got shape {list(groups.shape)})"
         )
 
     alpha = float(np.clip(30 / max(len(groups), 1), 0.05, 0.8))

@@ -12,6 +12,7 @@ from pyg_ctxdiff.models.label_propagation.groups import Groups
 
 # Relative to a component's mean weight. A label on weaker edges would drown the others in float32.
 WEAKEST = 1e-6
+_CACHED_NODES = 200_000  # The scores of more leave the cache, unless neighbours lie together.
 
 
 @dataclass(frozen=True)
@@ -70,13 +71,21 @@ def split(
     nodes = contested[component].nonzero()[:, 0]
     if len(nodes) == 0:
         return scores, None
+    sources = node.unique().cpu().numpy()
+    hops, _, nearest = csgraph.dijkstra(
+        matrix, indices=sources, unweighted=True, min_only=True, return_predecessors=True
+    )
+    if len(nodes) > _CACHED_NODES:
+        # Nodes with the same nearest label are mostly each other's neighbours.
+        nearest = tensor(nearest).long()[nodes]
+        nodes = nodes[(labels.argmax(1)[nearest] * len(labels) + nearest).argsort(stable=True)]
     if num_components > 1:
         nodes = nodes[component[nodes].argsort(stable=True)]
         nodes = nodes[batch[nodes].argsort(stable=True)]
-        matrix = matrix[nodes.cpu().numpy()][:, nodes.cpu().numpy()]
+    if num_components > 1 or len(nodes) > _CACHED_NODES:
+        order = nodes.cpu().numpy()
+        matrix, hops = matrix[order][:, order].sorted_indices(), hops[order]
     labels, components = labels[nodes], Groups(component[nodes])
-    sources = labels.any(1).nonzero()[:, 0].cpu().numpy()
-    hops = csgraph.dijkstra(matrix, indices=sources, unweighted=True, min_only=True)
 
     edges = matrix.tocoo(copy=False)
     edge_index, weight = tensor(np.stack([edges.col, edges.row])).long(), tensor(edges.data)
