@@ -43,8 +43,9 @@ def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
 
 
 def check_tensor(name: str, value: Any, device: torch.device | None = None) -> None:
-    if isinstance(value, tuple) and len(value) == 2 and isinstance(value[0], Tensor):
-        raise TypeError(f"'{name}' must be one tensor; edges cannot join two types of nodes")
+    if isinstance(value, tuple):
+        hint = "; edges cannot join two types of nodes" if name in ("f", "x", "phi") else ""
+        raise TypeError(f"'{name}' must be one tensor (got a tuple){hint}")
     if not isinstance(value, Tensor):
         raise TypeError(f"'{name}' must be a tensor (got {type(value).__name__})")
     if value.layout != torch.strided or value.is_complex():
@@ -99,32 +100,34 @@ def check_edge_values(name: str, values: Any, like: Tensor, *shape: int) -> Tens
     return require_range(values.to(like.dtype), 0, message)
 
 
-def require_range(values: Tensor, minimum: float, message: str) -> Tensor:
-    """Return `values` if all are finite and at least `minimum`, or raise `ValueError(message)`.
+def require_range(
+    values: Tensor, minimum: float, message: str, maximum: float = math.inf
+) -> Tensor:
+    """Return `values` if all are finite and within the bounds, or raise `ValueError(message)`.
 
     A `{}` in the message becomes the first offending row. Use the result, so that `torch.compile`
     keeps the check.
     """
     if torch.compiler.is_compiling():
-        return values + _checked_zero(values.detach(), minimum, message)
-    _raise_unless_in_range(values.detach(), minimum, message)
+        return values + _checked_zero(values.detach(), minimum, maximum, message)
+    _raise_unless_in_range(values.detach(), minimum, maximum, message)
     return values
 
 
-def _raise_unless_in_range(values: Tensor, minimum: float, message: str) -> None:
+def _raise_unless_in_range(values: Tensor, minimum: float, maximum: float, message: str) -> None:
     if values.numel() == 0:
         return
     low, high = torch.stack(values.aminmax()).tolist()
-    if not (math.isfinite(low) and math.isfinite(high) and low >= minimum):
-        good = values.isfinite() & (values >= minimum)
+    if not (math.isfinite(low) and math.isfinite(high) and minimum <= low <= high <= maximum):
+        good = values.isfinite() & (values >= minimum) & (values <= maximum)
         row = torch.atleast_1d(~good).nonzero()[0, 0]
         raise ValueError(message.format(int(row)))
 
 
 @torch.library.custom_op("pyg_ctxdiff::checked_zero", mutates_args=())
-def _checked_zero(values: Tensor, minimum: float, message: str) -> Tensor:
-    _raise_unless_in_range(values, minimum, message)
+def _checked_zero(values: Tensor, minimum: float, maximum: float, message: str) -> Tensor:
+    _raise_unless_in_range(values, minimum, maximum, message)
     return values.new_zeros(())
 
 
-_checked_zero.register_fake(lambda values, minimum, message: values.new_empty(()))
+_checked_zero.register_fake(lambda values, *rest: values.new_empty(()))

@@ -119,7 +119,11 @@ def test_compile(name, cell, data):
 
 @cells("Explainer")
 def test_explainer(name, cell, data):
-    model, on_edges = Classifier(name), {"edges": True, "features": False}[cell]
+    model, on_edges = Classifier(name), {"edges": True, "features": False, "no": None}[cell]
+    if cell == "no":
+        weight = torch.ones(data.num_edges, requires_grad=True)
+        assert not model.layer(data, edge_weight=weight).requires_grad
+        return
     config = {"mode": "multiclass_classification", "task_level": "node", "return_type": "raw"}
     masks = "attributes", "object" if on_edges else None
     explainer = Explainer(model, GNNExplainer(epochs=2), "model", config, *masks)
@@ -131,6 +135,15 @@ def test_explainer(name, cell, data):
         expected = model.eval()(data.x, data.edge_index)
         set_masks(model, torch.zeros(data.num_edges), data.edge_index, apply_sigmoid=False)
         assert_close(model(data.x, data.edge_index), expected)
+
+
+def test_an_edge_mask_without_edges_is_refused(data):
+    x, tmd, step = data.x[:, :3], LAYERS["TMDLayer"][0](), LAYERS["LevelSetStep"][0]()
+    set_masks(torch.nn.ModuleList([tmd, step]), torch.ones(data.num_edges), data.edge_index)
+    with pytest.raises(ValueError, match="'explain' to False"):
+        tmd(x)
+    with pytest.raises(ValueError, match="'explain' to False"):
+        step(x[:, 0], x, grid_shape=(2, 17))
 
 
 class Relation(torch.nn.Module):
@@ -154,9 +167,13 @@ ON_A_RELATION = {
 
 @cells("to_hetero")
 def test_to_hetero(name, cell, data):
-    assert (name in ON_A_RELATION) == {"yes": True, "no": False}[cell]
     if cell == "no":
+        layer = LAYERS[name][0]()
+        inputs = inspect.signature(layer.forward).parameters
+        takes_nodes_and_edges = "edge_index" in inputs and {"x", "f"} & set(inputs)
+        assert not takes_nodes_and_edges or "**output:** `[E" in layer.__doc__
         return
+    assert cell == "yes"
     model = Relation(LAYERS[name][0](), ON_A_RELATION[name]).eval()
     x, relations = data.x[:, :3], [("member", kind, "member") for kind in ("trains", "meets")]
     edges = dict(zip(relations, data.edge_index.tensor_split([60], dim=1), strict=True))
@@ -166,10 +183,11 @@ def test_to_hetero(name, cell, data):
     expected = sum(model.call(layer, x, edges[key], attrs[key]) for layer, key in copies)
     assert_close(hetero({"member": x}, edges, attrs)["member"], expected)
 
-
-def test_edges_between_two_types_of_nodes_are_refused(data):
+    both_ways = [("member", "joins", "club"), ("club", "has", "member")]
+    hetero = to_hetero(model, (["member", "club"], both_ways))
+    edges, attrs = (dict.fromkeys(both_ways, given[relations[0]]) for given in (edges, attrs))
     with pytest.raises(TypeError, match="two types of nodes"):
-        LAYERS["ContextDiffusion"][0]()((data.x, data.x), data.edge_index)
+        hetero({"member": x, "club": x}, edges, attrs)
 
 
 _LOAD = """

@@ -3,6 +3,7 @@
 import copy
 import traceback
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -45,7 +46,9 @@ LAYOUTS = {
     "column-major": lambda t: t.transpose(0, -1).contiguous().transpose(0, -1),
 }
 DAMAGE = {
-    **{f"holds {v}": _poke(v) for v in (-1, -(2**40), 12, 2**31, 2**62, torch.nan, torch.inf)},
+    **{
+        f"holds {v}": _poke(v) for v in (-1, -(2**40), 12, 2**31, 2**62, 1e30, torch.nan, torch.inf)
+    },
     **{str(d): partial(Tensor.to, dtype=d) for d in (torch.bool, torch.uint8, torch.int16)},
     **{str(d): partial(Tensor.to, dtype=d) for d in (torch.half, torch.float, torch.cfloat)},
     "a row short": lambda t: t[1:],
@@ -95,14 +98,19 @@ def assert_finite_or_refused(function, inputs, name, damage):
 @given(
     seed=SEEDS,
     n=st.integers(10, 24),
+    channels=st.sampled_from([3, 4, 17]),
     density=st.integers(0, 4),
     dtype=st.sampled_from([torch.float32, torch.float64]),
     layout=st.sampled_from(list(LAYOUTS)),
 )
-def test_a_layer_equals_its_equation_on_random_graphs(case, seed, n, density, dtype, layout):
+def test_a_layer_equals_its_equation_on_random_graphs(
+    case, seed, n, channels, density, dtype, layout
+):
     torch.manual_seed(seed)
     edges = to_undirected(torch.cat([graphs.path(n), graphs.random_graph(n, density * n)[0]], 1))
-    inputs = cast(sample(n, edges[:, torch.randperm(edges.size(1))]), dtype)
+    channels = 3 if case.learned else channels
+    inputs = cast(sample(n, edges[:, torch.randperm(edges.size(1))], channels), dtype)
+    inputs["y"] = inputs["y"][:, :3]  # The references need a label of each class.
     if case.name == "ConsistentDiffusivity":
         inputs["pos"][:, 1:] = 0  # Off a line, its loss has several minima.
     module, exact = case.make(fuse=True), cast(inputs, torch.float64)
@@ -114,21 +122,28 @@ def test_a_layer_equals_its_equation_on_random_graphs(case, seed, n, density, dt
     assert_close(out, expected.to(dtype), atol=tolerance, rtol=tolerance)
 
 
-@cases()
-@settings(max_examples=30)
-@given(seed=SEEDS, damage=st.sampled_from(list(DAMAGE)), data=st.data())
-def test_a_layer_survives_damaged_input(case, seed, damage, data):
+def layer_arguments(case, seed):
     torch.manual_seed(seed)
-    names, module = case.inputs.split() + ["batch"] * case.takes_batch, case.make(fuse=True)
+    names = case.inputs.split() + ["batch"] * case.takes_batch
+    module = case.make(fuse=True).float()
     if case.name == "EdgeNormalizedConv":
         module.nn = torch.nn.Identity()  # A user's network has its own errors.
-    inputs = sample() | {"batch": torch.zeros(12, dtype=torch.long)}
+    if case.name == "ConsistentDiffusivity":
+        module.max_iter = 5
+    inputs = cast(sample(), torch.float32) | {"batch": torch.zeros(12, dtype=torch.long)}
 
     def function(inputs):
-        arguments = {name: inputs[name] for name in names}
-        return module(Data(**arguments)) if case.image else module(**arguments)
+        return module(Data(**inputs)) if case.image else module(**inputs)
 
-    assert_finite_or_refused(function, inputs, data.draw(st.sampled_from(names)), damage)
+    return function, {name: inputs[name] for name in names}
+
+
+@cases()
+@settings(max_examples=15)
+@given(seed=SEEDS, damage=st.sampled_from(list(DAMAGE)), data=st.data())
+def test_a_layer_survives_damaged_input(case, seed, damage, data):
+    function, inputs = layer_arguments(case, seed)
+    assert_finite_or_refused(function, inputs, data.draw(st.sampled_from(list(inputs))), damage)
 
 
 @pytest.fixture(scope="module")
@@ -161,12 +176,24 @@ def test_a_function_ignores_strides_and_keeps_its_input(name, seed, layout):
 
 @pytest.mark.usefixtures("one_rank")
 @pytest.mark.parametrize("name", ENTRY_POINTS)
-@settings(max_examples=30)
+@settings(max_examples=15)
 @given(seed=SEEDS, damage=st.sampled_from(list(DAMAGE)), data=st.data())
 def test_a_function_survives_damaged_input(name, seed, damage, data):
     with torch.device("cpu"):
         function, inputs = arguments(name, seed)
         assert_finite_or_refused(function, inputs, data.draw(st.sampled_from(list(inputs))), damage)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("one_rank")
+@pytest.mark.parametrize("entry", [*CASES, *ENTRY_POINTS], ids=lambda e: getattr(e, "name", e))
+def test_every_damage_to_every_input(entry):
+    with torch.device("cpu"):
+        function, inputs = (arguments if isinstance(entry, str) else layer_arguments)(entry, 0)
+        for name, damage in product(inputs, DAMAGE):
+            print(name, damage)
+            assert_finite_or_refused(function, inputs, name, damage)
+            plt.close("all")
 
 
 def test_every_public_name_is_tried():

@@ -1,4 +1,7 @@
-"""Each layer inside a small node classifier, as a user would write it."""
+"""Each layer inside a small node classifier, as a user would write it.
+
+Any path around a layer is detached, so that gradients have to pass through it.
+"""
 
 import torch
 from torch.nn import Linear
@@ -15,7 +18,7 @@ def _on_nodes(layer, h, edge_index):
 
 
 def _weighing(layer, h, edge_index):
-    return _sum(h, edge_index, layer(h, edge_index))
+    return _sum(h.detach(), edge_index, layer(h, edge_index))
 
 
 def _labels(edge_index):
@@ -24,7 +27,7 @@ def _labels(edge_index):
 
 def _consistent(layer, h, edge_index):
     q = h[edge_index].square().sum((0, 2)).neg().exp()
-    return _sum(h, edge_index, layer(h.detach(), edge_index, torch.full_like(q, 0.5), q))
+    return _sum(h.detach(), edge_index, layer(h.detach(), edge_index, torch.full_like(q, 0.5), q))
 
 
 def _supports(h):
@@ -33,13 +36,16 @@ def _supports(h):
 
 
 def _as_image(layer, h, edge_index):
-    return layer(h.T[None, :, None]).view(-1, 1) * h
+    return layer(h.T[None, :, None]).view(-1, 1) * h.detach()
 
 
 # How to build each layer, and how to get [N, WIDTH] from it.
 LAYERS = {
-    "KNNAffinity": (lambda: nn.KNNAffinity(3), lambda layer, h, e: _sum(h, *layer(h))),
-    "GraphGradient": (nn.GraphGradient, lambda layer, h, e: _sum(h, e, layer(h, e).sum(1))),
+    "KNNAffinity": (lambda: nn.KNNAffinity(3), lambda layer, h, e: _sum(h.detach(), *layer(h))),
+    "GraphGradient": (
+        nn.GraphGradient,
+        lambda layer, h, e: _sum(h.detach(), e, layer(h, e).sum(1)),
+    ),
     "GraphDivergence": (
         nn.GraphDivergence,
         lambda layer, h, e: layer(h[e[0]] * h[e[0]], e, num_nodes=h.size(0)),
@@ -61,12 +67,15 @@ LAYERS = {
     ),
     "EdgeLabelUpdate": (
         lambda: nn.EdgeLabelUpdate(WIDTH),
-        lambda layer, h, e: _sum(h, e, layer(h, e, _labels(e))[:, 0]),
+        lambda layer, h, e: _sum(h.detach(), e, layer(h, e, _labels(e))[:, 0]),
     ),
-    "LevelSetStep": (nn.LevelSetStep, lambda layer, h, e: layer(h[:, 0], h, e)[:, None] * h),
+    "LevelSetStep": (
+        nn.LevelSetStep,
+        lambda layer, h, e: layer(h[:, 0], h, e)[:, None] * h.detach(),
+    ),
     "ContextLabelPropagation": (
         models.ContextLabelPropagation,
-        lambda layer, h, e: layer(_supports(h), e) * h,
+        lambda layer, h, e: layer(_supports(h), e) * h,  # It has no gradient to pass.
     ),
     "PointCloudTransformer": (
         lambda: models.PointCloudTransformer(WIDTH, preset="small", head="point"),

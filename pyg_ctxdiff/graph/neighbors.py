@@ -52,7 +52,13 @@ def knn_graph(
 
 @torch.compiler.disable
 def knn(
-    x: Tensor, y: Tensor, k: int, batch_x: Tensor | None = None, batch_y: Tensor | None = None
+    x: Tensor,
+    y: Tensor,
+    k: int,
+    batch_x: Tensor | None = None,
+    batch_y: Tensor | None = None,
+    *,
+    cosine: bool = False,
 ) -> Tensor:
     """Find the `k` nearest points of `x` for each point of `y`, as exactly as `knn_graph` does.
 
@@ -62,6 +68,7 @@ def knn(
         k: The number of neighbours.
         batch_x: The graph of each point of `x` `[N]`, in any order.
         batch_y: The graph of each query `[M]`. Give both batch vectors or neither.
+        cosine: Order by angle.
 
     Returns:
         Edges `[2, E]` from `x` to `y`, sorted by target and then by distance. Row 0 indexes `x`
@@ -81,6 +88,8 @@ def knn(
         raise ValueError("'batch_x' and 'batch_y' must be given together")
     batch_x = check_batch("batch_x", batch_x, len(x), x.device)
     batch_y = check_batch("batch_y", batch_y, len(y), x.device)
+    if cosine:
+        x, y = to_sphere(x), to_sphere(y)
     dtype = torch.promote_types(x.dtype, y.dtype)
     return _to_edges(nearest(x.to(dtype), y.to(dtype), k, batch_x, batch_y))
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import Linear, Module, ModuleList, ReLU, Sequential
 from torch_geometric.nn import BatchNorm, MessagePassing
 
-from pyg_ctxdiff._checks import check_finite, check_tensor
+from pyg_ctxdiff._checks import check_tensor, require_range
 
 
 class FusedMessagePassing(MessagePassing):
@@ -34,6 +34,14 @@ class FusedMessagePassing(MessagePassing):
             self._edge_update_forward_hooks,
         )
         return self.fuse and not self.explain and not any(len(hook) for hook in hooks)
+
+    def _refuse_edge_mask(self, edge_index: Any) -> None:
+        """For layers that build edges of their own when they are given none."""
+        if edge_index is None and self.explain:
+            raise ValueError(
+                f"{type(self).__name__} got no 'edge_index' for an edge mask to weigh; pass one, "
+                "or set the layer's 'explain' to False before explaining the model"
+            )
 
 
 def ignore_edge_masks(*modules: Module | None) -> None:
@@ -63,13 +71,16 @@ def check_features(
     if x.dim() != 2 or channels not in (None, x.size(1)):
         wanted = "channels" if channels is None else channels
         raise ValueError(f"'{name}' must have shape [N, {wanted}] (got {list(x.shape)})")
-    return check_finite(name, x)
+    limit = 1e150 if x.dtype == torch.float64 else 1e15  # Sums of squares must not overflow.
+    message = f"'{name}' has a NaN or infinite value in row {{}}, or one beyond {limit:g}"
+    return require_range(x, -limit, message, limit)
 
 
 def check_dtype(name: str, x: Tensor, module: Module) -> None:
     """Refuse features that the module's weights cannot multiply."""
     dtype = next(module.parameters(), x).dtype
-    if x.dtype != dtype and not torch.is_autocast_enabled(x.device.type):
+    cast = torch.is_autocast_enabled(x.device.type) and torch.float64 not in (dtype, x.dtype)
+    if x.dtype != dtype and not cast:
         raise TypeError(f"'{name}' is {x.dtype}, but the weights are {dtype}; convert one of them")
 
 

@@ -186,3 +186,9 @@ def test_errors():
 def test_integers_beyond_float32():
     times = 1_700_000_000 + torch.tensor([0, 50, 1, 51])
     assert knn_graph(times, 1)[0].tolist() == [2, 3, 0, 1]
+
+
+def test_queries_by_angle():
+    x, y = torch.randn(30, 4), torch.randn(9, 4)
+    expected = torch.cosine_similarity(y[:, None], x, dim=2).topk(3).indices
+    assert torch.equal(knn(x, y, 3, cosine=True)[0], expected.flatten())

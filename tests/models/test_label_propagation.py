@@ -283,7 +283,7 @@ def test_an_annotated_batch_splits_again():
 def test_the_order_that_large_graphs_are_solved_in_changes_nothing(monkeypatch):
     """Two graphs of a batch, shuffled into each other, and a node that no label reaches."""
     (x, y), batch = graphs.blobs([60, 50, 40], spread=3), torch.randint(2, (150,))
-    edges, weight = KNNAffinity(6)(x.double(), batch)
+    edges, weight = nn.KNNAffinity(6)(x.double(), batch)
     given = torch.cat([y.where(torch.arange(150) % 5 == 0, -1), torch.tensor([-1])])
     batch, model = torch.nn.functional.pad(batch, (0, 1)), ContextLabelPropagation(tol=1e-10)
     results = []

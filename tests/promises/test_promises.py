@@ -7,7 +7,12 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from pyg_ctxdiff.graph import Graph
+from pyg_ctxdiff.graph.approximate import Neighbors
+from pyg_ctxdiff.inspection.reports import Report
+from pyg_ctxdiff.nn.diffusion.consistent import MetricFit
 from tests.promises.record import FOLDER, SIGNATURES, TRAINABLE, parameters, public
+from tests.user_models import LAYERS
 
 RECORDED = json.loads(SIGNATURES.read_text())
 
@@ -24,11 +29,25 @@ def test_a_signature_is_the_recorded_one(name):
     assert [p for p in now if p[0] != "*"] == [p for p in then if p[0] != "*"]
 
 
-@pytest.mark.parametrize("path", sorted(FOLDER.glob("*.pt.gz")), ids=lambda path: path.name)
-def test_a_stored_checkpoint_gives_its_stored_output(path, device):
-    with gzip.open(path) as file:
+def test_results_keep_their_fields():
+    assert MetricFit._fields == ("frames", "metrics", "diffusivity")
+    assert Neighbors._fields == ("lists", "recall")
+    assert {"components", "unreached", "hubs", "cut_edges"} <= set(Report.__dataclass_fields__)
+    assert {"edge_index", "num_nodes", "edge_weight"} <= set(Graph.__dataclass_fields__)
+
+
+def test_every_trainable_module_has_a_checkpoint():
+    layers = (make() for make, _ in LAYERS.values())
+    trainable = {type(layer) for layer in layers if list(layer.parameters())}
+    assert trainable == {type(make()) for make, _ in TRAINABLE.values()}
+    assert {path.name for path in FOLDER.glob("*.gz")} == {f"{name}.pt.gz" for name in TRAINABLE}
+
+
+@pytest.mark.parametrize("name", TRAINABLE)
+def test_a_stored_checkpoint_gives_its_stored_output(name, device):
+    with gzip.open(FOLDER / f"{name}.pt.gz") as file:
         stored = torch.load(file, map_location=device)
-    module = TRAINABLE[path.name.removesuffix(".pt.gz")][0]().eval()
+    module = TRAINABLE[name][0]().eval()
     assert not torch.allclose(module(*stored["in"]), stored["out"], atol=1e-3)
     module.load_state_dict(stored["state"])
     assert_close(module(*stored["in"]), stored["out"], atol=1e-4, rtol=1e-3)

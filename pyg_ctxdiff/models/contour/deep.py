@@ -12,7 +12,7 @@ from pyg_ctxdiff.models.contour.color_encoder import ColorEncoder
 from pyg_ctxdiff.models.contour.images import Images, check_images
 from pyg_ctxdiff.models.contour.unet import UNet
 from pyg_ctxdiff.nn import LevelSetStep, TMDLayer
-from pyg_ctxdiff.nn.base import ignore_edge_masks
+from pyg_ctxdiff.nn.base import check_features, ignore_edge_masks
 from pyg_ctxdiff.nn.level_set.domain import grid_domain
 from pyg_ctxdiff.nn.level_set.regions import Regions
 
@@ -142,6 +142,7 @@ class DeepActiveContour(Module):
                 f"'image' has {channels} channels and {ndim} axes, but 'in_channels' is "
                 f"{self.in_channels} and 'ndim' is {self.ndim}"
             )
+        check_features("image", images.pixels.T)
         return images
 
     def _evolve(

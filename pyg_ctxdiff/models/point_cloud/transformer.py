@@ -171,14 +171,15 @@ class PointCloudTransformer(Module):
             batch = pos.batch if batch is None else batch
             pos, x = pos.pos, pos.x if x is None and self.in_channels else x
         pos = inputs = check_features("pos", pos, 3)
+        check_dtype("pos", pos, self.embed)
         batch = check_batch("batch", batch, len(pos), pos.device)
         if self.in_channels or x is not None:
             x = check_features("x", x, self.in_channels, pos.device)
             if len(x) != len(pos):
                 raise ValueError(f"'x' must have {len(pos)} rows, as 'pos' has (got {len(x)})")
+            check_dtype("x", x, self.embed)
             inputs = torch.cat([pos, x], dim=1)
 
-        check_dtype("pos" if x is None else "x", inputs, self.embed)
         first = x = self.embed(inputs)
         centres = torch.arange(len(pos), device=pos.device)
         for stage in self.stages:

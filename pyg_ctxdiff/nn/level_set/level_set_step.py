@@ -90,6 +90,7 @@ class LevelSetStep(FusedMessagePassing):
         lambda1: float | Tensor = 1.0,
         lambda2: float | Tensor = 1.0,
     ) -> Tensor:
+        self._refuse_edge_mask(edge_index)
         wide, mu, *terms = check_inputs(phi, x, mu, lambda1, lambda2)
         domain = check_domain(wide, edge_index, grid_shape, batch, self._fused)
         return self._advance(wide, mu, Regions(domain, *terms)).to(phi.dtype)

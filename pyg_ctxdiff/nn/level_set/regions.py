@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from pyg_ctxdiff._checks import check_finite, check_tensor, require_range
+from pyg_ctxdiff._checks import check_tensor, require_range
 from pyg_ctxdiff.kernels.dispatch import on_cpu
 from pyg_ctxdiff.nn.base import as_matrix, check_features
 from pyg_ctxdiff.nn.level_set.domain import Domain
@@ -75,7 +75,7 @@ def heaviside(phi: Tensor, eps: float) -> Tensor:
 
 def check_inputs(phi: Any, x: Any, mu: Any, lambda1: Any, lambda2: Any) -> tuple[Tensor, ...]:
     """Return φ and μ, and then the fields of `Regions`, all in φ's dtype but at least float32."""
-    wide = check_finite("phi", as_matrix("phi", phi)).flatten()
+    wide = check_features("phi", as_matrix("phi", phi)).flatten()
     if phi.dim() != 1:
         raise ValueError(f"'phi' must have shape [N] (got {list(phi.shape)})")
     x = check_features("x", x, device=phi.device)

@@ -113,6 +113,7 @@ class TMDLayer(FusedMessagePassing):
         if len(f) != len(x):
             raise ValueError(f"'out' must have {len(x)} rows, as 'x' has (got {len(f)})")
         batch = check_batch("batch", batch, len(x), x.device)
+        self._refuse_edge_mask(edge_index)
         if edge_index is None:
             edge_index = complete_graph(batch, max_edges=self.max_edges)
 
