@@ -76,9 +76,15 @@ def check_features(
     return require_range(x, -limit, message, limit)
 
 
+def weight_dtype(module: Module, default: Tensor) -> torch.dtype:
+    for parameter in module.parameters():  # torch 2.8 cannot compile `next` with a default.
+        return parameter.dtype
+    return default.dtype
+
+
 def check_dtype(name: str, x: Tensor, module: Module) -> None:
     """Refuse features that the module's weights cannot multiply."""
-    dtype = next(module.parameters(), x).dtype
+    dtype = weight_dtype(module, x)
     cast = torch.is_autocast_enabled(x.device.type) and torch.float64 not in (dtype, x.dtype)
     if x.dtype != dtype and not cast:
         raise TypeError(f"'{name}' is {x.dtype}, but the weights are {dtype}; convert one of them")

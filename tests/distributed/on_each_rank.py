@@ -115,6 +115,6 @@ if __name__ == "__main__":
     ):
         torch.manual_seed(0)
         check()
-        sys.stdout.write(f"{check.__name__}\n")
+        sys.stdout.write(f"passed:{check.__name__};\n")
         sys.stdout.flush()
     os._exit(0)  # The broken group cannot be shut down.

@@ -1,3 +1,4 @@
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -12,7 +13,8 @@ from pyg_ctxdiff.models import ContextLabelPropagation
 def test_three_ranks(torchrun, device):
     """With three cards it runs on NCCL, which leaves a dead rank to torchrun."""
     kind = device.type if torch.cuda.device_count() >= 3 else "cpu"
-    passed = Counter(torchrun(3, Path(__file__).with_name("on_each_rank.py"), kind).split())
+    output = torchrun(3, Path(__file__).with_name("on_each_rank.py"), kind)
+    passed = Counter(re.findall(r"passed:(\w+);", output))  # gloo may print, too.
     assert list(passed.values()).count(3) == 4
     assert passed["a_dead_rank_is_an_error_on_the_others"] == (2 if kind == "cpu" else 0)
 

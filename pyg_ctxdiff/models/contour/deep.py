@@ -12,7 +12,7 @@ from pyg_ctxdiff.models.contour.color_encoder import ColorEncoder
 from pyg_ctxdiff.models.contour.images import Images, check_images
 from pyg_ctxdiff.models.contour.unet import UNet
 from pyg_ctxdiff.nn import LevelSetStep, TMDLayer
-from pyg_ctxdiff.nn.base import check_features, ignore_edge_masks
+from pyg_ctxdiff.nn.base import check_features, ignore_edge_masks, weight_dtype
 from pyg_ctxdiff.nn.level_set.domain import grid_domain
 from pyg_ctxdiff.nn.level_set.regions import Regions
 
@@ -167,7 +167,7 @@ class DeepActiveContour(Module):
         channels = 4 + self.feature_channels
 
         def encode(stack: Tensor, members: list[int]) -> Tensor:
-            out = self.encoder(stack.to(next(self.encoder.parameters(), stack).dtype))
+            out = self.encoder(stack.to(weight_dtype(self.encoder, stack)))
             shape = [len(members), channels, *stack.shape[2:]]
             if not isinstance(out, Tensor) or list(out.shape) != shape:
                 raise ValueError(f"'encoder' must return a tensor of shape {shape}")

@@ -45,7 +45,7 @@ def check_consistent(consistent: Any, diffusivity: Module | None) -> ConsistentD
 
 def is_bounded(diffusivity: Module | None) -> bool:
     """Whether its values are known to lie in [0, 1]. A user's subclass may break that."""
-    return diffusivity is None or type(diffusivity) in _BY_NAME.values()
+    return diffusivity is None or type(diffusivity) in tuple(_BY_NAME.values())
 
 
 def bind(
