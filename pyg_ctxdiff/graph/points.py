@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pyg_ctxdiff._checks import check_finite, check_tensor
 
-_LARGEST = 1e150  # Squares of larger numbers overflow float64.
+LARGEST = 1e150  # Squares of larger numbers overflow float64.
 
 
 def check_points(name: str, x: Any, device: torch.device | None = None) -> Tensor:
@@ -19,8 +19,8 @@ def check_points(name: str, x: Any, device: torch.device | None = None) -> Tenso
         raise ValueError(f"'{name}' must have shape [N, F] with F > 0 (got {list(x.shape)})")
     wide = x.dtype == torch.float64 or (not x.is_floating_point() and magnitude(x.float()) >= 2**24)
     x = check_finite(name, x.double() if wide else x.float())
-    if x.dtype == torch.float64 and magnitude(x) > _LARGEST:
-        raise ValueError(f"'{name}' has values beyond {_LARGEST:g}, whose squares overflow")
+    if x.dtype == torch.float64 and magnitude(x) > LARGEST:
+        raise ValueError(f"'{name}' has values beyond {LARGEST:g}, whose squares overflow")
     return x.contiguous()
 
 

@@ -9,6 +9,7 @@ from torch.nn import Linear, Module, ModuleList, ReLU, Sequential
 from torch_geometric.nn import BatchNorm, MessagePassing
 
 from pyg_ctxdiff._checks import check_tensor, require_range
+from pyg_ctxdiff.graph.points import LARGEST
 
 
 class FusedMessagePassing(MessagePassing):
@@ -71,7 +72,7 @@ def check_features(
     if x.dim() != 2 or channels not in (None, x.size(1)):
         wanted = "channels" if channels is None else channels
         raise ValueError(f"'{name}' must have shape [N, {wanted}] (got {list(x.shape)})")
-    limit = 1e150 if x.dtype == torch.float64 else 1e15  # Sums of squares must not overflow.
+    limit = LARGEST if x.dtype == torch.float64 else 1e15  # Sums of squares must not overflow.
     message = f"'{name}' has a NaN or infinite value in row {{}}, or one beyond {limit:g}"
     return require_range(x, -limit, message, limit)
 

@@ -12,6 +12,7 @@ from torch_geometric.nn.inits import reset
 
 from pyg_ctxdiff.graph import Graph
 from pyg_ctxdiff.nn import EdgeLabelUpdate, EdgeNormalizedConv, TMDLayer
+from pyg_ctxdiff.nn.base import weight_dtype
 
 
 class Block(Module):
@@ -40,7 +41,7 @@ class _Correction(Sequential):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        return 0.1 * super().forward(x.to(next(self.parameters()).dtype))
+        return 0.1 * super().forward(x.to(weight_dtype(self, x)))
 
 
 class _NodeNetwork(Module):
