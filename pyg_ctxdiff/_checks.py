@@ -11,6 +11,8 @@ from torch_geometric.data import Data
 
 # Numbers of graphs or classes may exceed the number of nodes only up to this. Each takes memory.
 MOST_UNUSED = 1 << 16
+# The tags of a custom op that reads values on the host, and so must stay out of CUDA graphs.
+READS_ON_HOST = (torch.Tag.cudagraph_unsafe,)
 
 
 def check_count(name: str, value: Any, minimum: int = 1) -> int:
@@ -124,7 +126,7 @@ def _raise_unless_in_range(values: Tensor, minimum: float, maximum: float, messa
         raise ValueError(message.format(int(row)))
 
 
-@torch.library.custom_op("pyg_ctxdiff::checked_zero", mutates_args=())
+@torch.library.custom_op("pyg_ctxdiff::checked_zero", mutates_args=(), tags=READS_ON_HOST)
 def _checked_zero(values: Tensor, minimum: float, maximum: float, message: str) -> Tensor:
     _raise_unless_in_range(values, minimum, maximum, message)
     return values.new_zeros(())

@@ -10,6 +10,7 @@ from scipy.sparse import issparse
 from torch import Tensor
 
 from pyg_ctxdiff._checks import check_count
+from pyg_ctxdiff._devices import is_limited, on_host_if_limited
 from pyg_ctxdiff._extras import needs
 from pyg_ctxdiff.graph import knn
 from pyg_ctxdiff.graph.points import to_sphere
@@ -114,9 +115,12 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
         reached = scores.any(1)
         if not reached.all():
             points, scores = points[reached], scores[reached]
+        return self._average(points, queries, scores)
+
+    @on_host_if_limited
+    def _average(self, points: Tensor, queries: Tensor, scores: Tensor) -> np.ndarray:
         if self.cosine:
             points, queries = to_sphere(points), to_sphere(queries)
-
         index = knn(points, queries, self.n_neighbors)[0].view(len(queries), -1)
         rows = torch.arange(len(queries), device=index.device)
         sqdist = backend(points).exact_sqdist(points, queries, rows, index)
@@ -148,6 +152,8 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
         return X.toarray() if issparse(X) else X
 
     def _tensor(self, array: np.ndarray) -> Tensor:
+        if array.dtype == np.float64 and is_limited(torch.device(self.device)):
+            array = array.astype(np.float32)
         return torch.as_tensor(np.require(array, requirements=["C", "W"]), device=self.device)
 
     def _prior(self, classes: np.ndarray) -> Any:

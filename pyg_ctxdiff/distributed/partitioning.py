@@ -54,7 +54,7 @@ def _cells(x: Tensor, numbering: Numbering) -> tuple[Tensor, int]:
     count = min(_CELLS_PER_RANK * dist.get_world_size(), _MOST_CELLS, numbering.total)
     seeds = torch.arange(count, device=x.device) * numbering.total // count
     centres = numbering.look_up(x, seeds).double()
-    origin = centres.median(0).values  # cdist's matrix product would cancel under an offset.
+    origin = centres.sort(0).values[len(centres) // 2]  # cdist would cancel under an offset.
     centres = centres - origin
     for _ in range(_LLOYD_STEPS):
         sums, parts = torch.zeros_like(centres), []

@@ -1,5 +1,6 @@
 """The one adjacency converter."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -44,14 +45,26 @@ class Graph:
     def num_edges(self) -> int:
         return self.edge_index.size(1)
 
-    def to(self, device: torch.device | str) -> "Graph":
-        """Return the graph on another device."""
+    def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Graph":
+        """Return the graph on another device. As an attribute of a `Data`, it moves with that."""
+        return self._map(lambda tensor: tensor.to(device, non_blocking=non_blocking))
+
+    def cpu(self) -> "Graph":
+        """Return the graph on the CPU."""
+        return self.to("cpu")
+
+    def cuda(self, device: torch.device | str | None = None, non_blocking: bool = False) -> "Graph":
+        """Return the graph on a CUDA device."""
+        return self.to("cuda" if device is None else device, non_blocking)
+
+    @torch.inference_mode(False)
+    def _map(self, function: Callable[[Tensor], Tensor]) -> "Graph":
         ptr, col, edge, _ = self._csr
         return replace(
             self,
-            edge_index=self.edge_index.to(device),
-            edge_weight=None if self.edge_weight is None else self.edge_weight.to(device),
-            _csr=CSR(ptr.to(device), col.to(device), edge.to(device)),
+            edge_index=function(self.edge_index),
+            edge_weight=None if self.edge_weight is None else function(self.edge_weight),
+            _csr=CSR(function(ptr), function(col), function(edge)),
             _derived={},
         )
 
@@ -69,6 +82,7 @@ Adjacency: TypeAlias = "Tensor | SparseTensor | Graph"
 def prepare(edge_index: Adjacency, num_nodes: int) -> Graph:
     """Check and sort a graph once, for any number of layer calls.
 
+    The result is a snapshot, which later changes to `edge_index` do not reach.
     It costs O(N + E) time and memory. Per-edge inputs and results keep the order of `edge_index`;
     for a sparse matrix that is the order of its coalesced entries, row by row.
 
@@ -83,6 +97,16 @@ def prepare(edge_index: Adjacency, num_nodes: int) -> Graph:
         >>> prepare(torch.tensor([[0, 1], [1, 2]]), num_nodes=4)
         Graph(num_nodes=4, num_edges=2)
     """
+    if torch.compiler.is_compiling() or isinstance(edge_index, Graph):
+        return _prepare(edge_index, num_nodes)
+    with torch.inference_mode(False):  # A tensor made in that mode could never serve in training.
+        graph = _prepare(edge_index, num_nodes)
+        weight = None if graph.edge_weight is None else graph.edge_weight.clone()
+        return replace(graph, edge_index=graph.edge_index.clone(), edge_weight=weight)
+
+
+def _prepare(edge_index: Adjacency, num_nodes: int) -> Graph:
+    """A graph that shares the caller's tensors, and so serves for one call only."""
     if not isinstance(num_nodes, torch.SymInt):
         num_nodes = check_count("num_nodes", num_nodes, minimum=0)
     if isinstance(edge_index, Graph):
@@ -107,7 +131,7 @@ def prepare(edge_index: Adjacency, num_nodes: int) -> Graph:
 
 def prepare_for(nodes: Tensor, edge_index: Adjacency) -> Graph:
     """Prepare the graph whose nodes are the rows of `nodes`."""
-    graph = prepare(edge_index, nodes.size(0))
+    graph = _prepare(edge_index, nodes.size(0))
     if graph.edge_index.device != nodes.device:
         raise ValueError(
             f"'edge_index' is on {graph.edge_index.device}, but the nodes are on {nodes.device}"
@@ -153,23 +177,24 @@ def simple_csr(graph: Graph, user: str) -> CSR:
 
 def triangles(graph: Graph) -> Tensor:
     """The number of common neighbours of each edge's ends, in a simple undirected graph."""
-    if "triangles" in graph._derived:
-        return graph._derived["triangles"]
-    ones = torch.ones_like(graph.edge_index[0], dtype=torch.float32)
-    count = common_neighbor_sum(ones, ones, *graph._csr)
-    if not torch.compiler.is_compiling():
-        graph._derived["triangles"] = count
-    return count
+
+    def count() -> Tensor:
+        ones = torch.ones_like(graph.edge_index[0], dtype=torch.float32)
+        return common_neighbor_sum(ones, ones, *graph._csr)
+
+    return _kept(graph, "triangles", count)
 
 
 def pairs(graph: Graph) -> tuple[Tensor, Tensor]:
     """The edges `[2, E / 2]` of a simple undirected graph one way, and each edge's among them."""
-    if "pairs" not in graph._derived:
+
+    def find() -> tuple[Tensor, Tensor]:
         forward = graph.edge_index[0] < graph.edge_index[1]
         number = forward.cumsum(0) - 1
         pair = number.where(forward, number.index_select(0, graph._csr.reverse()))
-        graph._derived["pairs"] = graph.edge_index[:, forward], pair
-    return graph._derived["pairs"]
+        return graph.edge_index[:, forward], pair
+
+    return _kept(graph, "pairs", find)
 
 
 def with_loops(graph: Graph) -> tuple[Graph, Tensor | None]:
@@ -178,19 +203,31 @@ def with_loops(graph: Graph) -> tuple[Graph, Tensor | None]:
     Under `torch.compile` no shape may depend on values, so there every node gets one, and a mask
     marks the edges that were not needed.
     """
-    compiling = torch.compiler.is_compiling()
-    if compiling or "looped" not in graph._derived:
-        source, target = graph.edge_index
-        has_loop = edge_sum((source == target).float(), *graph._csr) > 0
-        nodes = torch.arange(graph.num_nodes, device=source.device)
-        if compiling:
-            looped = prepare(torch.cat([graph.edge_index, nodes.expand(2, -1)], 1), graph.num_nodes)
-            return looped, torch.nn.functional.pad(has_loop, (graph.num_edges, 0))
-        graph._derived["looped"] = None  # The graph itself would make a reference cycle.
-        if not has_loop.all():
-            edges = torch.cat([graph.edge_index, nodes[~has_loop].expand(2, -1)], dim=1)
-            graph._derived["looped"] = prepare(edges, graph.num_nodes)
-    return graph._derived["looped"] or graph, None
+
+    def has_loop() -> Tensor:
+        return edge_sum((graph.edge_index[0] == graph.edge_index[1]).float(), *graph._csr) > 0
+
+    def add(nodes: Tensor) -> Graph:
+        return _prepare(torch.cat([graph.edge_index, nodes.expand(2, -1)], 1), graph.num_nodes)
+
+    def add_missing() -> Graph | None:
+        missing = (~has_loop()).nonzero()[:, 0]
+        return add(missing) if len(missing) else None  # The graph itself would make a cycle.
+
+    if torch.compiler.is_compiling():
+        looped = add(torch.arange(graph.num_nodes, device=graph.edge_index.device))
+        return looped, torch.nn.functional.pad(has_loop(), (graph.num_edges, 0))
+    return _kept(graph, "looped", add_missing) or graph, None
+
+
+def _kept(graph: Graph, name: str, find: Callable[[], Any]) -> Any:
+    """What `find` returns, found once for the graph."""
+    if name in graph._derived:
+        return graph._derived[name]
+    if torch.compiler.is_compiling():
+        return find()
+    with torch.inference_mode(False):
+        return graph._derived.setdefault(name, find())
 
 
 def _is_simple(edge_index: Tensor, csr: CSR) -> Tensor:

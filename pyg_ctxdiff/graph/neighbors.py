@@ -4,11 +4,13 @@ import torch
 from torch import Tensor
 
 from pyg_ctxdiff._checks import check_batch, check_count, check_integers
+from pyg_ctxdiff._devices import on_host_if_limited
 from pyg_ctxdiff.graph.points import check_points, to_sphere
 from pyg_ctxdiff.graph.search import nearest
 
 
 @torch.compiler.disable
+@on_host_if_limited
 def knn_graph(
     x: Tensor, k: int, batch: Tensor | None = None, loop: bool = False, *, cosine: bool = False
 ) -> Tensor:
@@ -51,6 +53,7 @@ def knn_graph(
 
 
 @torch.compiler.disable
+@on_host_if_limited
 def knn(
     x: Tensor,
     y: Tensor,

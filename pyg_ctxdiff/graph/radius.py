@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from pyg_ctxdiff._checks import check_batch, check_count, check_positive
+from pyg_ctxdiff._devices import on_host_if_limited
 from pyg_ctxdiff.graph.neighbors import knn_graph
 from pyg_ctxdiff.graph.points import check_points
 from pyg_ctxdiff.graph.search import within
@@ -13,6 +14,7 @@ MAX_EDGES = 50_000_000
 
 
 @torch.compiler.disable
+@on_host_if_limited
 def radius_graph(
     x: Tensor,
     r: float,

@@ -5,11 +5,13 @@ from torch import Tensor
 from torch_geometric.utils import cumsum, scatter
 
 from pyg_ctxdiff._checks import check_batch, check_share
+from pyg_ctxdiff._devices import on_host_if_limited
 from pyg_ctxdiff.graph.points import check_points
 from pyg_ctxdiff.kernels.dispatch import backend
 
 
 @torch.compiler.disable
+@on_host_if_limited
 def fps(
     x: Tensor, batch: Tensor | None = None, ratio: float = 0.5, random_start: bool = True
 ) -> Tensor:
@@ -36,6 +38,7 @@ def fps(
     return sample(x, batch, check_share("ratio", ratio), "random" if random_start else "first")
 
 
+@on_host_if_limited
 def sample(x: Tensor, batch: Tensor, ratio: float, start: str) -> Tensor:
     """Sample checked points. `start` is "first", "random", or "outermost", which needs no order."""
     batch, order = batch.sort(stable=True)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pyg_ctxdiff._checks import READS_ON_HOST
 from pyg_ctxdiff.kernels.dispatch import backend
 from pyg_ctxdiff.kernels.rows import Rows
 
@@ -38,7 +39,7 @@ class CSR(NamedTuple):
         return torch.empty_like(self.edge[0]).index_put((self.edge[0],), self.edge[1])
 
 
-@torch.library.custom_op("pyg_ctxdiff::sort_edges", mutates_args=())
+@torch.library.custom_op("pyg_ctxdiff::sort_edges", mutates_args=(), tags=READS_ON_HOST)
 def sort_edges(edge_index: Tensor, num_nodes: int) -> tuple[Tensor, Tensor, Tensor]:
     """Range-check an int64 `edge_index`, and return the `ptr`, `col` and `edge` of its `CSR`."""
     if edge_index.numel():

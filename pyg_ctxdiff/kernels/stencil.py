@@ -12,12 +12,13 @@ import torch
 from torch import Tensor
 from torch.library import custom_op
 
+from pyg_ctxdiff._checks import READS_ON_HOST
 from pyg_ctxdiff.kernels.autograd import like_first
 from pyg_ctxdiff.kernels.dispatch import backend
 from pyg_ctxdiff.kernels.scheme import Scheme
 
 
-@custom_op("pyg_ctxdiff::level_set_step", mutates_args=())
+@custom_op("pyg_ctxdiff::level_set_step", mutates_args=(), tags=READS_ON_HOST)
 def level_set_step(
     phi: Tensor,
     mu: Tensor,
@@ -33,7 +34,7 @@ def level_set_step(
     return _join([step(*stack, scheme) for stack in stacks(shapes, phi, mu, force)], phi)
 
 
-@custom_op("pyg_ctxdiff::level_set_step_backward", mutates_args=())
+@custom_op("pyg_ctxdiff::level_set_step_backward", mutates_args=(), tags=READS_ON_HOST)
 def _backward(
     grad: Tensor,
     phi: Tensor,

@@ -9,12 +9,13 @@ from collections.abc import Sequence
 from torch import Tensor
 from torch.library import custom_op
 
+from pyg_ctxdiff._checks import READS_ON_HOST
 from pyg_ctxdiff.kernels.autograd import gradient_of, like_first, one_per_edge
 from pyg_ctxdiff.kernels.csr import CSR
 from pyg_ctxdiff.kernels.dispatch import backend
 
 
-@custom_op("pyg_ctxdiff::common_neighbor_sum", mutates_args=())
+@custom_op("pyg_ctxdiff::common_neighbor_sum", mutates_args=(), tags=READS_ON_HOST)
 def common_neighbor_sum(
     a: Tensor, b: Tensor, ptr: Tensor, col: Tensor, edge: Tensor, t: bool
 ) -> Tensor:
@@ -23,13 +24,13 @@ def common_neighbor_sum(
     return backend(a).common_neighbor_sum(a, b, csr.rows(), csr.t().rows().edge)
 
 
-@custom_op("pyg_ctxdiff::best_match_sum", mutates_args=())
+@custom_op("pyg_ctxdiff::best_match_sum", mutates_args=(), tags=READS_ON_HOST)
 def best_match_sum(x: Tensor, ptr: Tensor, col: Tensor, edge: Tensor, t: bool) -> Tensor:
     """out_e = Σ_{k ∈ N[i]} max_{l ∈ N[j]} exp(−‖x_k − x_l‖²). An edge costs deg i × deg j."""
     return backend(x).best_match_sum(x, CSR(ptr, col, edge, t).rows())
 
 
-@custom_op("pyg_ctxdiff::best_match_sum_backward", mutates_args=())
+@custom_op("pyg_ctxdiff::best_match_sum_backward", mutates_args=(), tags=READS_ON_HOST)
 def best_match_sum_backward(
     x: Tensor, grad: Tensor, ptr: Tensor, col: Tensor, edge: Tensor, t: bool
 ) -> Tensor:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -55,7 +56,7 @@ def read_prior(prior: Any, labels: Tensor, batch: Tensor) -> Tensor:
     """Return class proportions `[graphs, C]`."""
     num_graphs, num_classes = count_graphs(batch), labels.size(1)
     try:
-        prior = torch.as_tensor(prior, dtype=torch.float64, device=labels.device)
+        prior = prior if isinstance(prior, Tensor) else torch.from_numpy(np.array(prior, float))
     except (TypeError, ValueError) as error:
         raise TypeError(f"'class_prior' must hold a number per class (got {prior!r})") from error
     check_tensor("class_prior", prior)
@@ -64,8 +65,10 @@ def read_prior(prior: Any, labels: Tensor, batch: Tensor) -> Tensor:
             f"'class_prior' must have shape [{num_classes}] or [{num_graphs}, {num_classes}] "
             f"(got {list(prior.shape)})"
         )
+    prior = prior.cpu().double()
     prior = require_range(prior, 0, "'class_prior' has a negative, NaN or infinite value at {}")
     prior = torch.nn.functional.normalize(prior, p=1, dim=-1, eps=1e-300).to(labels.dtype)
+    prior = prior.to(labels.device)
     prior = prior.expand(num_graphs, num_classes)
     if ((labels > 0) & (prior == 0)[batch]).any():
         raise ValueError("'class_prior' is 0 for a class that has a label")

@@ -107,6 +107,14 @@ def normalize_rows(values: Tensor) -> Tensor:
     return values / torch.where(total > 0, total, 1)
 
 
+def bound(values: Tensor, low: float | Tensor, high: float | Tensor) -> Tensor:
+    """`clamp`, for values that may sit exactly on a bound. There they keep their whole gradient,
+    of which `clamp` passes all, half or none, depending on the version of torch."""
+    if not values.requires_grad:
+        return values.clamp(low, high)  # type: ignore[arg-type]
+    return torch.where(values < low, low, torch.where(values > high, high, values))
+
+
 def safe_sqrt(values: Tensor) -> Tensor:
     """The square root, with a gradient of 0 in place of NaN at 0."""
     positive = values > 0

@@ -49,6 +49,12 @@ def test_primitives_and_their_gradients(name, n, num_edges, channels, dtype):
     assert_close(*(torch.autograd.grad(t, inputs, grad) for t in (out, expected)))
 
 
+def test_rows_wider_than_the_grid_allows(monkeypatch):
+    monkeypatch.setattr("pyg_ctxdiff.kernels.gpu.one_hop._MOST_PROGRAMS", 2)
+    edges, csr, inputs = problem("difference_sum", 5, 12, 700)
+    assert_close(kernels.difference_sum(*inputs, *csr), OPS["difference_sum"][1](edges, 5, *inputs))
+
+
 def test_the_maximum():
     edges, w = torch.randint(4, (2, 90)), -torch.rand(90)
     expected = w.new_full((40,), -torch.inf).scatter_reduce(0, edges[1], w, "amax")
@@ -66,6 +72,7 @@ def test_the_diffusion_step_in_one_kernel(channels, monkeypatch):
     assert_close(out, f - 0.5 * (flux / degree).nan_to_num())
 
 
+@pytest.mark.smoke
 @pytest.mark.parametrize("name", ["plain", "smooth", "softmax", "pct"])
 def test_layers_equal_their_message_path_on_torch(name, monkeypatch):
     edges, x = graphs.random_graph(14, 40)[0], torch.rand(14, 4).double().requires_grad_()

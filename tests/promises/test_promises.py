@@ -43,6 +43,7 @@ def test_every_trainable_module_has_a_checkpoint():
     assert {path.name for path in FOLDER.glob("*.gz")} == {f"{name}.pt.gz" for name in TRAINABLE}
 
 
+@pytest.mark.smoke
 @pytest.mark.parametrize("name", TRAINABLE)
 def test_a_stored_checkpoint_gives_its_stored_output(name, device):
     with gzip.open(FOLDER / f"{name}.pt.gz") as file:

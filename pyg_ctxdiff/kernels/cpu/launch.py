@@ -1,7 +1,7 @@
 """Compiling a kernel, and running it over ranges of rows on as many threads as torch uses."""
 
-import functools
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numba
@@ -11,7 +11,18 @@ from torch import Tensor
 
 from pyg_ctxdiff.kernels.cpu.threads import run_on_threads
 
-_jit = functools.partial(numba.njit, nogil=True, cache=True, error_model="numpy")
+
+def _jit(cache: bool = True, **options: Any) -> Callable[[Callable[..., Any]], Any]:
+    def compile_lazily(function: Callable[..., Any]) -> Any:
+        compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
+        if cache:
+            with suppress(RuntimeError):  # No folder is writable, so each process compiles anew.
+                compiled.enable_caching()
+        return compiled
+
+    return compile_lazily
+
+
 kernel = _jit(fastmath={"contract"})
 # Reordered sums vectorise. That pays along a row, but across neighbours it makes slow gathers.
 reordering_kernel = _jit(fastmath={"contract", "reassoc"})

@@ -9,6 +9,7 @@ from pyg_ctxdiff.kernels.rows import Rows
 
 _TILE = 512  # Numbers that a program holds of each operand.
 _WIDEST = 128
+_MOST_PROGRAMS = 65_535  # Along a grid's second axis.
 
 
 def neighbor_sum(x: Tensor, w: Tensor, rows: Rows) -> Tensor:
@@ -43,7 +44,7 @@ def tile(channels: int) -> tuple[int, int]:
 
 def _to_nodes(x: Tensor, w: Tensor, rows: Rows, subtract: bool) -> Tensor:
     out, (height, width) = x.new_empty(x.shape), tile(min(x.size(1), _WIDEST))
-    grid = triton.cdiv(len(x), height), triton.cdiv(x.size(1), width)
+    grid = triton.cdiv(len(x), height), min(triton.cdiv(x.size(1), width), _MOST_PROGRAMS)
     launch(_sum_rows, grid, out, x, w, *rows, *x.shape, height, width, subtract)
     return out
 
@@ -107,18 +108,21 @@ def _sum_rows(
     SUBTRACT: tl.constexpr,
 ) -> None:
     i, start, degree = lists(ptr, num_nodes, HEIGHT)
-    c = tl.program_id(1) * WIDTH + tl.arange(0, WIDTH)
-    own = gather(x, i, i < num_nodes, c, channels)
-    total, slot, most = tl.zeros_like(own), 0, tl.max(degree)
-    while slot < most:
-        real = slot < degree
-        weight = tl.load(w + tl.load(edge + start + slot, real, 0), real, 0.0)
-        other = gather(x, tl.load(col + start + slot, real, 0), real, c, channels)
-        if SUBTRACT:
-            other = own - other
-        total += weight[:, None] * other
-        slot += 1
-    scatter(out, total, i, i < num_nodes, c, channels)
+    first, most = tl.program_id(1) * WIDTH, tl.max(degree)
+    while first < channels:
+        c = first + tl.arange(0, WIDTH)
+        own = gather(x, i, i < num_nodes, c, channels)
+        total, slot = tl.zeros_like(own), 0
+        while slot < most:
+            real = slot < degree
+            weight = tl.load(w + tl.load(edge + start + slot, real, 0), real, 0.0)
+            other = gather(x, tl.load(col + start + slot, real, 0), real, c, channels)
+            if SUBTRACT:
+                other = own - other
+            total += weight[:, None] * other
+            slot += 1
+        scatter(out, total, i, i < num_nodes, c, channels)
+        first += tl.num_programs(1) * WIDTH
 
 
 @triton.jit

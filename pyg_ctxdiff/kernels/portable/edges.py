@@ -6,6 +6,7 @@ import torch
 import torch_geometric.typing
 from torch import Tensor
 
+from pyg_ctxdiff import _devices
 from pyg_ctxdiff.kernels.rows import Rows
 
 # Temporaries hold about this many numbers, or as many as the node features if that is more.
@@ -23,6 +24,9 @@ def segment_sum(values: Tensor, ptr: Tensor) -> Tensor:
     """Sum runs of rows, in a fixed order: atomic adds would let equal calls differ."""
     if values.numel() == 0:
         return values.new_zeros(len(ptr) - 1, *values.shape[1:])
+    if _devices.is_limited(values.device):
+        run = torch.repeat_interleave(ptr.diff().long(), output_size=len(values))
+        return values.new_zeros(len(ptr) - 1, *values.shape[1:]).index_add_(0, run, values)
     if torch_geometric.typing.WITH_TORCH_SCATTER:
         return torch_geometric.typing.torch_scatter.segment_csr(values, ptr.long())
     # On CUDA a vector gets a thread block per segment, which is slow for short segments.

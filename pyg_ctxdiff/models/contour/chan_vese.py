@@ -15,7 +15,7 @@ from pyg_ctxdiff.kernels.scheme import Scheme
 from pyg_ctxdiff.models.contour.images import Images, check_images
 from pyg_ctxdiff.models.contour.start import SHAPES, edge_stopping, opposes, shape_mask, survey
 from pyg_ctxdiff.nn import LevelSetStep
-from pyg_ctxdiff.nn.base import ignore_edge_masks
+from pyg_ctxdiff.nn.base import bound, ignore_edge_masks
 from pyg_ctxdiff.nn.level_set.domain import grid_domain
 from pyg_ctxdiff.nn.level_set.regions import Regions
 
@@ -172,7 +172,7 @@ class ChanVese(Module):
         def advance(phis: list[Tensor], count: int) -> list[Tensor]:
             phi = torch.cat([phi.flatten() for phi in phis])
             for _ in range(count):
-                phi = step._advance(phi, mu, regions).clamp(-1, 1)
+                phi = bound(step._advance(phi, mu, regions), -1, 1)
             return list(map(Tensor.view, phi.split([size.numel() for size in sizes]), sizes))
 
         return advance

@@ -5,6 +5,8 @@ from torch import Tensor
 from torch.nn import Linear, Module
 from torch_geometric.utils import scatter
 
+from pyg_ctxdiff._devices import widest
+
 _WIDTH = 8
 
 
@@ -24,6 +26,6 @@ class ColorEncoder(Module):
     def forward(self, x: Tensor, phi: Tensor, batch: Tensor, means: Tensor) -> Tensor:
         dtype = self.pixel.weight.dtype
         hidden = self.pixel(torch.cat([x, phi.tanh()[:, None]], dim=1).to(dtype)).relu()
-        summary = scatter(hidden.to(means.dtype), batch, dim_size=len(means), reduce="mean")
+        summary = scatter(widest(hidden), batch, dim_size=len(means), reduce="mean").to(means.dtype)
         correction = self.correction(torch.cat([summary, means.flatten(1)], dim=1).to(dtype))
         return means + correction.view_as(means)

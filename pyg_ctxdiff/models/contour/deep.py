@@ -178,11 +178,20 @@ class DeepActiveContour(Module):
     def _mix(self, images: Images, phi: Tensor, group: Tensor) -> Tensor:
         def mix(stack: Tensor, members: list[int]) -> Tensor:
             assert self.tmd is not None
-            pool = F.adaptive_avg_pool2d if self.ndim == 2 else F.adaptive_avg_pool3d
-            thumbnails = pool(self.step.heaviside(stack), _THUMBNAIL).flatten(1)
+            thumbnails = _shrink(self.step.heaviside(stack)).flatten(1)
             return self.tmd(thumbnails.to(self.tmd.step_size.dtype), stack, batch=group[members])
 
         return images.map(mix, phi[None], 1)[0]
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.in_channels}, num_steps={self.num_steps})"
+
+
+def _shrink(images: Tensor) -> Tensor:
+    """Adaptive average pooling. torch's own has no deterministic gradient on CUDA."""
+    for axis, size in enumerate(images.shape[2:], start=2):
+        starts = [k * size // _THUMBNAIL for k in range(_THUMBNAIL)]
+        ends = [-(-(k + 1) * size // _THUMBNAIL) for k in range(_THUMBNAIL)]
+        windows = (images.narrow(axis, a, b - a) for a, b in zip(starts, ends, strict=True))
+        images = torch.stack([window.mean(axis) for window in windows], axis)
+    return images

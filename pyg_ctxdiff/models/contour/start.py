@@ -7,6 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from pyg_ctxdiff._devices import on_host_if_limited
+from pyg_ctxdiff.nn.base import bound
+
 SHAPES = ("ball", "box", "checkerboard")
 _SAMPLE = 1 << 13  # Pixels that an order statistic is taken from.
 _BINS = 128
@@ -21,6 +24,7 @@ class Survey(NamedTuple):
     inside: Tensor
 
 
+@on_host_if_limited
 def survey(image: Tensor) -> Survey:
     image = _clip(image)
     grey = _principal_component(image)
@@ -80,7 +84,7 @@ def _clip(image: Tensor) -> Tensor:
     if (high <= low).all():  # Those values are all that there is to see.
         low, high = image.flatten(1).amin(1), image.flatten(1).amax(1)
     span, low, high = (high - low).max(), low[:, None], high[:, None]
-    return ((image.flatten(1).clamp(low, high) - low) / span.where(span > 0, 1)).view_as(image)
+    return ((bound(image.flatten(1), low, high) - low) / span.where(span > 0, 1)).view_as(image)
 
 
 def _principal_component(image: Tensor) -> Tensor:

@@ -17,6 +17,7 @@ from pyg_ctxdiff._checks import (
     check_share,
     check_tensor,
 )
+from pyg_ctxdiff._devices import widest
 from pyg_ctxdiff.models.few_shot.block import Block
 from pyg_ctxdiff.models.few_shot.layout import Layout, first_edge_labels, lay_out
 from pyg_ctxdiff.models.few_shot.readout import class_loss, class_scores, edge_loss
@@ -215,7 +216,7 @@ class FewShotEGNN(Module):
         check_tensor("y", y, x.device)
         if y.shape[:1] != x.shape[:1]:
             raise ValueError(f"'y' must have a row for each of 'x' (got shape {list(y.shape)})")
-        labels = normalize_rows(read_labels(y, mask, num_classes).detach().double())
+        labels = normalize_rows(widest(read_labels(y, mask, num_classes).detach()))
         query = ~labels.any(1)
         if query_mask is not None:
             asked = read_mask("query_mask", query_mask, y)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from pyg_ctxdiff.kernels import edge_dot, neighbor_sum
 from pyg_ctxdiff.models.few_shot.layout import Layout
-from pyg_ctxdiff.nn.base import normalize_rows
+from pyg_ctxdiff.nn.base import bound, normalize_rows
 
 _FLOOR = 1e-20  # Keeps logarithms and quotients finite.
 
@@ -21,10 +21,10 @@ def class_scores(layout: Layout, edge_attr: Tensor) -> Tensor:
 def edge_loss(layout: Layout, edge_labels: list[Tensor], truth: Tensor) -> Tensor:
     """`truth` has a row per node, of zeros for an unlabelled support."""
     ends = layout.graph.edge_index
-    same = edge_dot(truth, truth, *layout.graph._csr).clamp(max=1)
+    same = bound(edge_dot(truth, truth, *layout.graph._csr), 0, 1)
     counted = layout.query[ends].any(0) & truth.any(1)[ends].all(0)
     weight = torch.stack([same, 1 - same], dim=1) * counted[:, None]
-    weight = weight / weight.sum(0).clamp(min=1)
+    weight = weight / bound(weight.sum(0), 1, torch.inf)
     *earlier, last = (-(weight * (e + _FLOOR).log()).sum() for e in edge_labels)
     return last + sum(earlier) / 2
 
@@ -33,4 +33,4 @@ def class_loss(scores: Tensor, truth: Tensor, query: Tensor) -> Tensor:
     """`scores` has a row per sample. A score is 0 only for a class that has no support."""
     truth = torch.nn.functional.pad(truth, (0, scores.size(1) - truth.size(1)))  # Or crop it.
     weight = truth * query[: len(scores), None] * (scores > 0)
-    return -(weight * (scores + _FLOOR).log()).sum() / weight.sum().clamp(min=1)
+    return -(weight * (scores + _FLOOR).log()).sum() / bound(weight.sum(), 1, torch.inf)

@@ -88,11 +88,13 @@ def split(
     labels, components = labels[nodes], Groups(component[nodes])
 
     edges = matrix.tocoo(copy=False)
-    edge_index, weight = tensor(np.stack([edges.col, edges.row])).long(), tensor(edges.data)
-    totals = components.sum(tensor(np.stack([matrix.sum(1), np.diff(matrix.indptr)], axis=1)))
-    mean = (totals[:, 0] / totals[:, 1])[components.index].index_select(0, edge_index[1])
-    scaled = (weight / mean).clamp_(min=WEAKEST)
-    scaled, affinity, hops = (t.to(labels.dtype) for t in (scaled, weight / 2, tensor(hops)))
+    edge_index = tensor(np.stack([edges.col, edges.row])).long()
+    owner = components.index.cpu().numpy()[edges.row]
+    mean = np.bincount(owner, edges.data) / np.bincount(owner)
+    scaled, affinity, hops = (
+        torch.from_numpy(array).to(labels.dtype).to(labels.device)
+        for array in ((edges.data / mean[owner]).clip(min=WEAKEST), edges.data / 2, hops)
+    )
     graph = prepare(edge_index, len(nodes))
     return scores, Problem(nodes, graph, scaled, affinity, labels, components, hops)
 
@@ -102,10 +104,10 @@ def _undirected(graph: Graph, weight: Tensor) -> Any:
     from scipy.sparse import csr_array
 
     source, target = graph.edge_index
-    weight = weight.double() * (source != target)
+    weight = (weight * (source != target)).cpu().double()
     halves = [
         csr_array(
-            tuple(part.cpu().numpy() for part in (weight.index_select(0, edge), col, ptr)),
+            tuple(part.cpu().numpy() for part in (weight.index_select(0, edge.cpu()), col, ptr)),
             shape=(graph.num_nodes, graph.num_nodes),
         )
         for ptr, col, edge in (graph._csr.rows(), graph._csr.t().rows())

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 from torch.nn import Linear, Module
+from torch_geometric.utils import scatter
 
 from pyg_ctxdiff.graph import Graph, knn, prepare
 from pyg_ctxdiff.kernels import inverse_degree, neighbor_sum
@@ -37,6 +38,13 @@ def pool(x: Tensor, batch: Tensor, num_clouds: int) -> Tensor:
     """Each cloud's maximum, or zeros if it has no points. `batch` must be sorted."""
     if len(x) == 0:
         return x.sum(0).expand(num_clouds, -1)
-    starts = torch.searchsorted(batch, torch.arange(num_clouds, device=x.device))
     rows = torch.arange(len(x), device=x.device)
-    return torch.nn.functional.embedding_bag(rows, widen(x), starts, mode="max").to(x.dtype)
+    return gather_max(widen(x), rows, batch, num_clouds).to(x.dtype)
+
+
+def gather_max(x: Tensor, rows: Tensor, owner: Tensor, count: int) -> Tensor:
+    """The maximum of `x[rows]` for each of `count` owners. `owner` must be sorted."""
+    if torch.are_deterministic_algorithms_enabled():  # embedding_bag's gradient would raise.
+        return scatter(x.index_select(0, rows), owner, dim_size=count, reduce="max")
+    starts = torch.searchsorted(owner, torch.arange(count, device=x.device))
+    return torch.nn.functional.embedding_bag(rows, x, starts, mode="max")

@@ -8,6 +8,7 @@ from torch_geometric.nn.inits import reset
 
 from pyg_ctxdiff.graph import knn
 from pyg_ctxdiff.graph.sampling import sample
+from pyg_ctxdiff.models.point_cloud.blocks import gather_max
 from pyg_ctxdiff.nn.base import FusedMessagePassing, dense_block, widen
 
 
@@ -42,8 +43,7 @@ class NeighborEmbedding(FusedMessagePassing):
         own = self.centre(f[centres])
         h = widen(self.offset(f))
         if self._fused and len(h):
-            starts = torch.searchsorted(edges[1], torch.arange(len(centres), device=x.device))
-            pooled = torch.nn.functional.embedding_bag(edges[0], h, starts, mode="max") - h[centres]
+            pooled = gather_max(h, edges[0], edges[1], len(centres)) - h[centres]
         else:
             # propagate_type: (h: tuple[Tensor, Tensor])
             pooled = self.propagate(edges, h=(h, h[centres]))

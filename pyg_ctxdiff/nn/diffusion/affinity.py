@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from pyg_ctxdiff._checks import check_batch, check_choice, check_count, check_positive
+from pyg_ctxdiff._devices import on_host_if_limited
 from pyg_ctxdiff.graph import Graph, knn_graph, prepare
 from pyg_ctxdiff.graph.neighbors import from_lists
 from pyg_ctxdiff.graph.points import check_points, magnitude, to_sphere
@@ -58,6 +59,7 @@ class KNNAffinity(FusedMessagePassing):
         )
 
     @torch.compiler.disable
+    @on_host_if_limited
     def forward(
         self, x: Tensor, batch: Tensor | None = None, *, neighbors: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
@@ -100,8 +102,8 @@ class KNNAffinity(FusedMessagePassing):
         if self.sigma == "mean":
             _, owner, count = batch[target].unique(return_inverse=True, return_counts=True)
             ptr = torch.nn.functional.pad(count.cumsum(0), (1, 0))
-            total = segment_sum(safe_sqrt(sqdist)[owner.argsort(stable=True)], ptr)
-            return (total / count).square()[owner]
+            total = segment_sum(safe_sqrt(sqdist).double()[owner.argsort(stable=True)], ptr)
+            return (total / count).square().to(sqdist.dtype)[owner]
         return sqdist.new_tensor(self.sigma).square().clamp(min=torch.finfo(sqdist.dtype).tiny)
 
     def __repr__(self) -> str:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from pyg_ctxdiff._checks import check_count, check_edge_values, check_positive, require_range
+from pyg_ctxdiff._devices import rounds_products
 from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, edge_weights, prepare_for, simple_csr
 from pyg_ctxdiff.graph.points import check_points
 from pyg_ctxdiff.nn.base import FusedMessagePassing
@@ -90,7 +91,7 @@ class ConsistentDiffusivity(FusedMessagePassing):
         q = check_edge_values("diffusivity", diffusivity, x, graph.num_edges)
         fit = self._on(x, graph, edge_weights(graph, edge_weight, x))(q)
         dtype = pos.dtype if pos.is_floating_point() else x.dtype
-        return fit._replace(diffusivity=fit.diffusivity.to(dtype))  # Metrics need float32.
+        return MetricFit(fit.frames.to(x.dtype), fit.metrics.to(x.dtype), fit.diffusivity.to(dtype))
 
     def edge_update(
         self, pos_i: Tensor, pos_j: Tensor, frames_i: Tensor, metrics_i: Tensor, w: Tensor
@@ -121,7 +122,8 @@ class ConsistentDiffusivity(FusedMessagePassing):
                 "pass the weights that KNNAffinity gives",
                 stacklevel=2,
             )
-        x = x.to(torch.promote_types(x.dtype, w.dtype))
+        # The descent compares losses to their last digits, which TF32 would round away.
+        x = x.to(torch.float64 if rounds_products(x.device) else torch.result_type(x, w))
         with torch.autocast(x.device.type, enabled=False):
             blocks = tangent_patches(x, graph._csr, self.dim)
         return partial(self._fit, x, graph, w.to(x.dtype), blocks)

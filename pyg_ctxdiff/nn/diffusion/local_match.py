@@ -3,6 +3,7 @@ from __future__ import annotations
 from torch import Tensor
 
 from pyg_ctxdiff._checks import check_count, require_range
+from pyg_ctxdiff._devices import widest
 from pyg_ctxdiff.graph.adjacency import Graph, simple_csr
 from pyg_ctxdiff.kernels import best_match_sum
 from pyg_ctxdiff.nn.diffusion.diffusivity import Diffusivity
@@ -47,7 +48,7 @@ class LocalMatchDiffusivity(Diffusivity):
         csr = simple_csr(graph, "The local-match diffusivity")
         size_j, size_i = (csr.ptr[0].diff() + 1)[graph.edge_index]
         room = require_range(
-            self.max_pairs - (size_i.double() * size_j).sum(),
+            self.max_pairs - (widest(size_i) * size_j).sum(),
             0,
             f"'edge_index' has hubs that would make the local-match diffusivity compare more than "
             f"{self.max_pairs} pairs; use the smooth diffusivity, or raise 'max_pairs'",

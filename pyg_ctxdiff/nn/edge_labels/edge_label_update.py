@@ -17,7 +17,9 @@ from pyg_ctxdiff.nn.base import (
     widen,
 )
 
-_LEAST = -40.0  # The logarithm of a ratio that keeps products and gradients within float32.
+# Logarithms of ratios that keep products and gradients within float32. Only an edge whose label is
+# 0 can have a ratio above 1. No bound may lie at 1, where each node's strongest edge sits.
+_LEAST, _MOST = -40.0, 20.0
 
 
 class EdgeLabelUpdate(FusedMessagePassing):
@@ -103,6 +105,6 @@ def _reweigh(e: Tensor, logit: Tensor, graph: Graph) -> Tensor:
     """Multiply a channel by s = sigmoid(logit), and restore its sum into each node."""
     log_s, target = logsigmoid(logit), graph.edge_index[1]
     largest = edge_max(log_s.detach().masked_fill(e == 0, -1e30), *graph._csr)  # It cancels.
-    weighed = e * (log_s - largest.index_select(0, target)).clamp(_LEAST, 0).exp()
+    weighed = e * (log_s - largest.index_select(0, target)).clamp(_LEAST, _MOST).exp()
     scale = edge_sum(e, *graph._csr) * inverse_degree(weighed, graph._csr)
     return weighed * scale.index_select(0, target)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from pyg_ctxdiff._checks import check_batch, count_graphs, require_range
+from pyg_ctxdiff._devices import widest
 from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, prepare_for
 from pyg_ctxdiff.graph.grid import check_shapes, grid_graph
 from pyg_ctxdiff.kernels import edge_sqdist, edge_sum
@@ -40,8 +41,9 @@ class Domain:
         if self.batch is None:
             return values.unflatten(-1, self._runs).sum(-1)
         # One by one, float32 would lose the later pixels of a large image.
-        out = values.new_zeros(*values.shape[:-1], self.num_images, dtype=torch.float64)
-        return out.index_add(-1, self.batch, values.double()).to(values.dtype)
+        wide = widest(values)
+        out = wide.new_zeros(*values.shape[:-1], self.num_images)
+        return out.index_add(-1, self.batch, wide).to(values.dtype)
 
     def spread(self, values: Tensor) -> Tensor:
         """From `[..., B]` to `[..., N]`."""

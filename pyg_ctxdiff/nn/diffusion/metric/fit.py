@@ -8,6 +8,7 @@ the problem, and turns the constraint into M ⪰ 0.
 import torch
 from torch import Tensor
 
+from pyg_ctxdiff._devices import on_host_if_limited
 from pyg_ctxdiff.nn.diffusion.metric.descent import convex_start, gauss_newton, projected_gradient
 from pyg_ctxdiff.nn.diffusion.metric.objective import Objective
 
@@ -16,6 +17,7 @@ _THINNEST = 1e-3  # An axis with a smaller share of the variance is not blown up
 _GRADIENT_STEPS = 5
 
 
+@on_host_if_limited
 def fit_metrics(
     directions: Tensor, a: Tensor, q: Tensor, *, tol: float, max_iter: int
 ) -> tuple[Tensor, Tensor]:

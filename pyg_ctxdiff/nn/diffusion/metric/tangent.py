@@ -1,19 +1,19 @@
 """Tangent frames by local PCA, on dense blocks of nodes with about as many neighbours."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from pyg_ctxdiff._devices import on_host_if_limited
 from pyg_ctxdiff.kernels import CSR
 
 _BLOCK = 1 << 22  # The most numbers in a temporary, unless a single node needs more.
 _MOST_NODES = 1 << 14  # CUDA's batched eigensolver takes no huge batch.
 
 
-@dataclass(frozen=True)
-class Patches:
+class Patches(NamedTuple):
     """The neighbourhoods of n nodes, each padded to K entries.
 
     Attributes:
@@ -31,6 +31,7 @@ class Patches:
     distinct: Tensor
 
 
+@on_host_if_limited
 def tangent_patches(pos: Tensor, csr: CSR, dim: int) -> list[Patches]:
     ptr, col, edge = (part.long() for part in csr.rows())
     col, edge = (torch.nn.functional.pad(part, (0, 1), value=len(part)) for part in (col, edge))
