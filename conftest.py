@@ -1,12 +1,36 @@
 import os
+import re
+from importlib.util import find_spec
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # The tests run in two processes.
 
+import pytest
 import torch
 
 if not torch.cuda.is_available():  # Triton reads this as it is imported, which PyG sets off.
     os.environ["TRITON_INTERPRET"] = "1"
 
+EXTRAS = ("faiss", "matplotlib", "pandas", "skimage", "sklearn")
+
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="the torch device to test on, such as cuda")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return skip_if_an_extra_is_missing((yield), collector)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return skip_if_an_extra_is_missing((yield), item)
+
+
+def skip_if_an_extra_is_missing(report, node):
+    """It reads the report's text, which also covers doctests and child processes."""
+    if report.failed:
+        for name in re.findall(r"No module named '(\w+)", report.longreprtext + report.capstderr):
+            if name in EXTRAS and find_spec(name) is None:
+                report.outcome, report.longrepr = "skipped", (str(node.path), 0, f"needs {name}")
+    return report

@@ -16,6 +16,7 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+torch.backends.cudnn.allow_tf32 = False  # Its default would move stored outputs by about 1e-3.
 
 
 @pytest.fixture(autouse=True)

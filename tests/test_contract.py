@@ -71,6 +71,7 @@ def leaves(case, inputs):
 
 
 @cases()
+@pytest.mark.smoke
 @pytest.mark.parametrize("fuse", [True, False])
 def test_equals_its_equation(case, fuse, backend):
     inputs, module = sample(), case.make(fuse=fuse)
@@ -149,6 +150,7 @@ def test_takes_every_adjacency(case, kind):
 
 
 @cases()
+@pytest.mark.smoke
 @pytest.mark.parametrize("kind", ["empty", "one node", "isolated", "duplicates", "zero weights"])
 def test_degenerate_graphs_are_finite(case, kind, backend):
     n = {"empty": 0, "one node": 1}.get(kind, 7)
@@ -166,6 +168,7 @@ def test_degenerate_graphs_are_finite(case, kind, backend):
 
 
 @cases()
+@pytest.mark.smoke
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
 def test_dtype_follows_the_input(case, dtype, device):
     inputs, module = cast(sample(), dtype), case.make(fuse=True)
