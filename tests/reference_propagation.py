@@ -1,58 +1,101 @@
-"""The label propagation guide's equations on a connected graph, with dense algebra."""
+"""The steps of docs/label-propagation.md on a connected graph, with dense float64 matrices."""
 
+import networkx as nx
+import numpy as np
 import torch
+from torch.nn.functional import normalize
 
 from tests import reference
 
 
-def balance(g, counts):
-    odds, v = (
-        torch.exp((12 * (g - g.amax(1, keepdim=True))).clamp(min=-30)),
-        torch.ones_like(counts),
-    )
-    for _ in range(6):
-        v = (counts / (odds / (odds @ v)[:, None]).sum(0)) ** 0.5
-    return g + (v.log() - v.log().mean()) / 12
+def poisson(labels, edge_index, weight, diffusivity=reference.smooth, prior=None):
+    def conductance(g, sigma):
+        return reference.dense(edge_index, diffusivity(g, edge_index, sigma), len(g)) + 0.01
 
+    w = reference.dense(edge_index, weight.clamp(min=1e-6 * weight.mean()), len(labels))
+    shift = hinted_shift(labels) if prior is None else known_shift(labels, prior)
+    restored, c = context(w, conductance(0 * labels, 1))
+    b, tau = sources(labels, c), leak(labels, w)
 
-def hops(w, labelled):
-    reached, distance = labelled.clone(), torch.zeros(len(w), dtype=w.dtype)
-    while not reached.all():
-        distance += ~reached
-        reached |= w @ reached.to(w.dtype) > 0
-    return distance
+    g = directions(flow(c, b, tau), shift)
+    sigma = width(g, c)
+    for _ in range(3):
+        g = directions(flow(restored * conductance(g, sigma), b, tau), shift)
 
-
-def poisson(labels, edge_index, weight, diffusivity=reference.smooth):
-    def matrix(values):
-        return reference.dense(edge_index, values, len(labels))
-
-    w, labelled, counts = matrix(weight), labels.any(1), labels.sum(0)
-    tau = 0.045 / (1 + (hops(w, labelled) ** 4).mean()).sqrt()
-    q = matrix(diffusivity(0 * labels, edge_index, 1.25))
-    gain = (w.sum(1) / (w * (q + 0.01)).sum(1)) ** 0.75
-    w = gain[:, None] * w * gain
-    context = w * (q + 0.01)
-    b = labels * context.sum(1, keepdim=True).sqrt()
-    b = b / b.sum(0) - (b / b.sum(0)).mean(1, keepdim=True)
-    for update in range(4):
-        wq = w * (q + 0.01)
-        f = torch.linalg.solve((1 + tau) * wq.sum(1).diag() - wq, b)
-        size = f.norm(dim=1)
-        g = balance(f / (size + 1e-3 * size.mean()).log().mean().exp(), counts)
-        g = g / (g.square().sum(1, keepdim=True) + 0.7).sqrt()
-        if update == 0:
-            contrast = ((context * reference.sqdist(g)).sum() / context.sum()).sqrt()
-        q = matrix(diffusivity(g / contrast, edge_index, 1.25))
-    votes = torch.softmax(50 * balance(g, counts), dim=1)
-    for _ in range(12):
-        votes = torch.where(labelled[:, None], 4 * labels, votes)
-        votes = 0.25 * votes + 0.75 * context @ votes / context.sum(1, keepdim=True)
-    return torch.where(labelled[:, None], labels, votes / votes.sum(1, keepdim=True))
+    scores = vote(shift(g), labels, c)
+    return keep(labels, scores if prior is None else (20 * shift(scores)).softmax(1))
 
 
 def paper(labels, edge_index, weight, diffusivity, num_steps):
     f = reference.diffusion(labels, edge_index, weight, diffusivity, num_steps)
-    return torch.where(
-        labels.any(1, keepdim=True), labels, torch.nn.functional.normalize(f, 1, eps=1e-300)
-    )
+    return keep(labels, normalize(f, p=1, eps=1e-300))
+
+
+def context(w, conductance):
+    a = torch.diag((w.sum(1) / (w * conductance).sum(1)) ** 0.75)
+    return a @ w @ a, a @ (w * conductance) @ a
+
+
+def sources(labels, c):
+    emitted = normalize(c.sum(1).sqrt().diag() @ labels, p=1, dim=0)
+    return emitted - emitted.mean(1, keepdim=True)
+
+
+def leak(labels, w):
+    graph = nx.Graph(w.nonzero().tolist())
+    hops = nx.multi_source_dijkstra_path_length(graph, labels.nonzero()[:, 0].tolist())
+    return 0.045 / np.sqrt(1 + np.mean([h**4 for h in hops.values()]))
+
+
+def flow(w, b, tau):
+    degree = w.sum(1).diag()
+    return torch.linalg.solve(degree - w + tau * degree, b)
+
+
+def directions(f, shift):
+    norm = f.norm(dim=1)
+    u = shift(f / torch.prod((norm + 0.001 * norm.mean()) ** (1 / len(f))))
+    return u / torch.sqrt(u.norm(dim=1, keepdim=True) ** 2 + 0.7)
+
+
+def width(g, c):
+    return 1.25 * torch.sqrt((c * reference.sqdist(g)).sum() / c.sum())
+
+
+def vote(g, labels, c):
+    lazy_walk = 0.25 * torch.eye(len(c), dtype=c.dtype) + 0.75 * normalize(c, p=1)
+    votes = (50 * g).softmax(1)
+    for _ in range(12):
+        votes = lazy_walk @ keep(4 * labels, votes)
+    return normalize(votes, p=1)
+
+
+def keep(labels, scores):
+    return torch.where(labels.any(1, keepdim=True), labels, scores)
+
+
+def hinted_shift(labels):
+    counts = labels.sum(0)
+    sizes = counts.clamp(max=3 * np.median(counts.tolist()))
+    return shift_by(lambda t, p: (t + torch.log(sizes / p.sum(0))) / 2, steps=6, beta=12)
+
+
+def known_shift(labels, prior):
+    sizes = torch.maximum(len(labels) * prior / prior.sum(), labels.sum(0))
+    sizes = len(labels) * sizes / sizes.sum()
+
+    def newton(t, p):
+        slope = (p * (1 - p)).sum(0) + 0.01 * sizes + 1e-6
+        return t + ((sizes - p.sum(0)) / (2 * slope)).clamp(-1.5, 1.5)
+
+    return shift_by(newton, steps=10, beta=20)
+
+
+def shift_by(update, steps, beta):
+    def shift(u):
+        logits, t = (beta * (u - u.amax(1, keepdim=True))).clamp(min=-30), torch.zeros_like(u[0])
+        for _ in range(steps):
+            t = update(t, (logits + t).softmax(1))
+        return u + (t - t.mean()) / beta
+
+    return shift

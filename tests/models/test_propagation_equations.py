@@ -1,0 +1,56 @@
+"""The default method against its documented equations, where class sizes come into them."""
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from pyg_ctxdiff.models import ContextLabelPropagation
+from pyg_ctxdiff.nn import KNNAffinity
+from tests import graphs, reference_propagation
+
+model = ContextLabelPropagation(tol=1e-12)
+
+
+def overlapping(sizes, counts):
+    """Clusters on a connected graph, with `counts` labels each: labels, edges and weights."""
+    x, y = graphs.blobs(sizes, spread=2.5)
+    given = torch.cat([(y == c).nonzero()[:count, 0] for c, count in enumerate(counts)])
+    labels = x.new_zeros(len(y), len(sizes)).index_put((given, y[given]), x.new_ones(()))
+    return labels.double(), *KNNAffinity()(x.double())
+
+
+def assert_follows_the_equations(labels, edges, weight, prior=None):
+    expected = reference_propagation.poisson(labels, edges, weight, prior=prior)
+    assert_close(model(labels, edges, edge_weight=weight, class_prior=prior), expected)
+
+
+@pytest.mark.parametrize("counts", [(1, 2, 3), (12, 1, 2), (1, 1, 2, 14)], ids=str)
+def test_uneven_label_counts(counts):
+    """The last two pass the cap on a count, of which the last has no middle class."""
+    assert_follows_the_equations(*overlapping([20] * len(counts), counts))
+
+
+@pytest.mark.parametrize("prior", [(30, 20, 10), (0.2, 0.2, 0.6), (1, 50, 50)], ids=str)
+def test_a_prior(prior):
+    """True sizes, wrong ones, and one that is less than its class's labels."""
+    prior = torch.tensor(prior, dtype=torch.float64)
+    assert_follows_the_equations(*overlapping((30, 20, 10), (5, 1, 2)), prior)
+
+
+def test_soft_labels():
+    labels, edges, weight = overlapping((20, 20, 20), (3, 1, 2))
+    labels[0] = torch.tensor([0.5, 0.25, 0.25])
+    assert_follows_the_equations(labels, edges, weight)
+
+
+def test_a_label_on_very_weak_edges():
+    labels, edges, weight = overlapping((20, 20, 20), (2, 2, 2))
+    assert_follows_the_equations(labels, edges, weight.where((edges != 0).all(0), 1e-12))
+
+
+@pytest.mark.parametrize("counts", [(1, 1, 1), (20, 1, 1), (1, 1, 20)], ids=str)
+@pytest.mark.parametrize("sizes", [(150, 100, 50), (100, 100, 100)], ids=str)
+def test_a_prior_sets_the_sizes_whatever_the_label_counts(counts, sizes):
+    labels, edges, weight = overlapping((150, 100, 50), counts)
+    found = model.predict(labels, edges, edge_weight=weight, class_prior=sizes).bincount()
+    assert_close(found, torch.tensor(sizes), atol=6, rtol=0)
