@@ -1,12 +1,13 @@
-"""The active contour's equations, on dense matrices."""
+"""The equations of docs/contours.md, written densely and without any of the library's code."""
 
 import math
 from itertools import product
 
+import numpy as np
 import torch
+from scipy import ndimage
 from torch.nn.functional import softplus
 
-from pyg_ctxdiff.models.contour.start import survey
 from tests.reference import dense
 
 
@@ -49,15 +50,104 @@ def energy(phi, x, edges, mu, lambda1, lambda2):
     return (mu * length + inside * h + outside * (1 - h)).sum()
 
 
-def chan_vese(x, grid_shape):
-    """Three steps. The scale and the start are the model's own, and have their own tests."""
+def chan_vese(x, grid_shape, num_steps=3, mu=0.3, lambda1=1, lambda2=1, geodesic=False):
     size = grid_shape[0].tolist()
-    image, noise, inside = survey(x.T.reshape(-1, *size))
-    phi, mu = 2 * inside.flatten().double() - 1, 0.3 * (1 + 3 * noise + 3 * noise**2)
-    scheme = {"step_size": 3e4 * math.pi, "eps": 1e-4, "eta": 0.2}
-    for _ in range(3):
-        phi = step(phi, image.flatten(1).T, grid(*size), mu, 1, 1, **scheme).clamp(-1, 1)
+    image = clipped(x.T.reshape(-1, *size))
+    grey = grey_level(image)
+    noise = noise_level(grey)
+    bright = threshold(grey.detach(), noise.detach())
+    if bright.any():
+        contrast = torch.dist(image[:, bright].mean(1), image[:, ~bright].mean(1))
+        image, noise = image / contrast, noise / contrast
+    phi = torch.where(enclosed(bright), 1, -1).flatten().to(x.dtype)
+    mu = mu * (1 + 3 * noise + 3 * noise**2) / (edge_strength(image, noise) if geodesic else 1)
+    scheme = {"step_size": 3 * math.pi / 1e-4, "eps": 1e-4, "eta": 0.2}
+    for _ in range(num_steps):
+        phi = step(phi, image.flatten(1).T, grid(*size), mu, lambda1, lambda2, **scheme)
+        phi = phi.clamp(-1, 1)
     return phi
+
+
+def clipped(image):
+    def ceiling(channel):
+        values = sampled(channel.flatten()).sort().values
+        rank = min(2 + len(values) // 500, math.ceil(len(values) / 2))
+        return torch.maximum(values[-rank], blocks(channel, stride=1).amin(-1).max())
+
+    bounds = [(-ceiling(-channel), ceiling(channel)) for channel in image]
+    if all(high <= low for low, high in bounds):
+        bounds = [(channel.min(), channel.max()) for channel in image]
+    channels = [c.maximum(lo).minimum(hi) - lo for c, (lo, hi) in zip(image, bounds, strict=True)]
+    return torch.stack(channels) / (max(high - low for low, high in bounds) or 1)
+
+
+def grey_level(image):
+    small = image.detach()
+    while small[0].numel() > 8192:
+        small = torch.stack([halved(channel) for channel in small])
+    colours = small.flatten(1).T
+    axis = torch.linalg.svd(colours - colours.mean(0), full_matrices=False).Vh[0]
+    return image.movedim(0, -1) @ (axis * axis.sum().sign())
+
+
+def noise_level(grey):
+    steps = sampled(grey.squeeze().diff().flatten()).abs().sort().values
+    return steps[(len(steps) - 1) // 2] / 0.954
+
+
+def threshold(grey, noise):
+    """Try each threshold at each resolution, and return the mask of the bright pixels."""
+    best, bright, small = 0, torch.zeros_like(grey, dtype=torch.bool), grey
+    for _ in range(5):
+        levels = torch.linspace(small.min(), small.max(), 128, dtype=grey.dtype)
+        rounded = levels[(small[..., None] - levels).abs().argmin(-1)]
+        for cut in (levels[:-1] + levels[1:]) / 2:
+            above = rounded > cut
+            p, gap = above.double().mean(), rounded[above].mean() - rounded[~above].mean()
+            pairs = sum(above.diff(dim=axis).sum() for axis in range(grey.dim()))
+            score = grey.numel() * p * (1 - p) * gap**2 - 2 * noise**2 * pairs
+            if score > best:
+                best, bright = score, enlarged(small, grey.shape) > cut
+        small = halved(small)
+    return bright
+
+
+def enclosed(bright):
+    axes = [axis for axis, size in enumerate(bright.shape) if size >= 3]
+    border = torch.cat([bright.movedim(axis, 0)[[0, -1]].flatten() for axis in axes])
+    return ~bright if border.double().mean() > 0.5 else bright
+
+
+def edge_strength(image, noise):
+    smooth, axes = image.numpy(force=True), range(1, image.dim())
+    for axis in 2 * list(axes):
+        smooth = ndimage.correlate1d(smooth, [0.25, 0.5, 0.25], axis, mode="nearest")
+    d = np.stack([ndimage.correlate1d(smooth, [-1, 0, 1], axis, mode="nearest") for axis in axes])
+    return 1 + torch.tensor(d**2).sum((0, 1)).flatten() / (0.1 + 4 * len(image) * noise**2)
+
+
+def sampled(values):
+    if len(values) <= 8192:
+        return values
+    return values[[int(len(values) * (k * math.sqrt(2) % 1)) for k in range(8192)]]
+
+
+def blocks(grey, stride):
+    """The blocks of 2 pixels a side, each along the last axis."""
+    out = grey
+    for axis, size in enumerate(grey.shape):
+        out = out.unfold(axis, min(size, 2), stride)
+    return out.flatten(grey.dim())
+
+
+def halved(grey):
+    return blocks(grey, stride=2).mean(-1)
+
+
+def enlarged(grey, size):
+    zoom = np.divide(size, grey.shape)
+    values = ndimage.zoom(grey.numpy(force=True), zoom, order=1, mode="nearest", grid_mode=True)
+    return torch.tensor(values)
 
 
 def deep(model, x, grid_shape):

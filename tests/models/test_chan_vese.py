@@ -4,6 +4,7 @@ from torch_geometric.data import Batch
 
 from pyg_ctxdiff.models import ChanVese
 from pyg_ctxdiff.transforms import from_image, to_image
+from tests import reference_contour
 
 
 def ball(size, centre, radius):
@@ -27,6 +28,43 @@ def iou(a, b):
 @pytest.fixture
 def disc():
     return ball((64, 64), (30, 34), 15)
+
+
+def scene(size, colour, noise):
+    """A ball of that colour, with noise and a hot pixel, as a `Data`."""
+    mask = ball(size, [n // 2 for n in size], max(size) / 3)
+    image = torch.stack([noisy(c * mask, noise) for c in colour]).double()
+    image.view(-1)[3] = 50
+    return from_image(image, channel_axis=0)
+
+
+@pytest.mark.parametrize(
+    ("size", "colour", "noise", "options"),
+    [
+        ((17, 20), [1], 0.1, {}),
+        ((17, 20), [-1], 0.8, {"mu": 0.1, "lambda1": 2}),
+        ((17, 20), [0], 1, {}),
+        ((20, 17), [1, -0.5, 0.2], 0.4, {"geodesic": True}),
+        ((1, 40), [1, 1], 0.2, {"lambda2": 2}),
+        ((6, 7, 8), [1], 0.4, {"geodesic": True}),
+        ((95, 110), [0.5, -1], 1.5, {"num_steps": 0}),
+    ],
+    ids=["clean", "dark and noisy", "only noise", "colour", "one row", "volume", "sampled"],
+)
+def test_it_follows_the_guide(size, colour, noise, options):
+    data, options = scene(size, colour, noise), {"num_steps": 3} | options
+    expected = reference_contour.chan_vese(data.x, data.grid_shape, **options)
+    assert (expected > 0).any() == any(colour)
+    torch.testing.assert_close(ChanVese(tol=0, **options)(data), expected)
+
+
+def test_its_gradient_follows_the_guide():
+    data = scene((12, 13), [1, -0.5], 0.3)
+    expected = reference_contour.chan_vese(data.x.requires_grad_(), data.grid_shape)
+    results = ChanVese(num_steps=3, tol=0)(data), expected
+    grads = [torch.autograd.grad(phi.sum(), data.x)[0] for phi in results]
+    assert grads[0].any()
+    torch.testing.assert_close(*grads)
 
 
 @pytest.mark.parametrize("init", [None, "ball", "box", "checkerboard"])
