@@ -4,10 +4,11 @@ import copy
 import io
 from functools import partial
 
+import numba
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch_geometric import EdgeIndex
 from torch_geometric.data import Data
 from torch_geometric.explain.algorithm.utils import clear_masks, set_masks
@@ -15,10 +16,11 @@ from torch_geometric.nn import MessagePassing, Sequential
 from torch_geometric.utils import to_undirected
 
 from pyg_ctxdiff.graph import prepare
-from pyg_ctxdiff.kernels import portable
+from pyg_ctxdiff.kernels import cpu, portable
 from pyg_ctxdiff.nn.diffusion.metric import tangent
 from tests import graphs, reference
 from tests.contract_cases import CASES, EDGE_INPUTS, NODE_INPUTS
+from tests.memory import peak_bytes
 
 pytestmark = pytest.mark.filterwarnings("ignore:No label reaches")
 NOT_NEGATIVE = ("edge_weight", "diffusivity", "edge_attr", "mu", "lambda1", "lambda2")
@@ -212,31 +214,65 @@ def test_bad_input_is_named(case):
                 call(case, module, good, batch=bad)
 
 
-class LargestTensor(TorchDispatchMode):
-    size = 0
+@pytest.fixture
+def peak(monkeypatch, device):
+    """A case's peak memory, forward and backward, in units of one [edges, channels] tensor.
 
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        out = function(*args, **(kwargs or {}))
-        if isinstance(out, torch.Tensor):
-            self.size = max(self.size, out.numel())
-        return out
+    The graph is complete, so that all else is small beside such a tensor.
+    """
+
+    def measure(case, n=64, channels=128, chunks=16):
+        module = case.make(fuse=True, **({"channels": channels} if case.learned else {}))
+        if case.name == "ConsistentDiffusivity":
+            module.max_iter = 3
+
+        def run(inputs):
+            variables = list(leaves(case, inputs).values())
+            out = call(case, module, inputs)
+            if variables:
+                torch.autograd.grad(out.sum(), variables)
+
+        run(sample(5, channels=channels))  # Compiling takes memory too.
+        inputs = sample(n, (1 - torch.eye(n)).nonzero().T, channels)
+        monkeypatch.setattr(portable.edges, "CHUNK", inputs["flux"].numel() // chunks)
+        monkeypatch.setattr(tangent, "_BLOCK", inputs["flux"].numel() // chunks)
+        return peak_bytes(partial(run, inputs), device) / inputs["flux"].nbytes
+
+    return measure
 
 
-@cases(lambda case: "edge_index" in case.inputs and not (case.edge_mlp or "Graph" in case.name))
-def test_nothing_has_edges_times_channels(case, monkeypatch):
-    monkeypatch.setattr(portable.edges, "CHUNK", 1000)
-    monkeypatch.setattr(tangent, "_BLOCK", 1000)
-    inputs = sample(60, graphs.random_graph(60, 900)[0], channels=40)
-    variables, module = list(leaves(case, inputs).values()), case.make(fuse=True)
-    if case.learned:
-        module = case.make(fuse=True, channels=40)
-    if case.name == "ConsistentDiffusivity":
-        module.max_iter = 3
-    with LargestTensor() as largest:
-        out = call(case, module, inputs)
-        if variables:
-            torch.autograd.grad(out.sum(), variables)
-    assert 0 < largest.size <= 4 * (60 * 40 + len(inputs["flux"])) < inputs["flux"].numel() / 3
+def keeps_to_nodes(case):
+    return "edge_index" in case.inputs and not (case.edge_mlp or "Graph" in case.name)
+
+
+@cases(lambda case: keeps_to_nodes(case) and "match" not in case.name.lower())
+def test_nothing_has_edges_times_channels(case, backend, peak):
+    assert 0 < peak(case) < 1
+
+
+@cases(lambda case: case.name == "LocalMatchDiffusivity")
+@pytest.mark.slow
+def test_local_match_has_no_edges_times_channels(case, backend, peak):
+    """On a smaller graph, since its work per edge grows as the degree squared."""
+    assert 0 < peak(case, n=12, channels=1024, chunks=8) < 1
+
+
+@cases(lambda case: case.name == "AnisotropicLaplacian")
+@pytest.mark.parametrize("library", ["torch", "numpy", "numba"])
+def test_a_wasteful_kernel_breaks_the_memory_contract(case, library, backend, peak, monkeypatch):
+    allocate = {
+        "torch": lambda shape: torch.ones(shape, dtype=torch.float64),
+        "numpy": np.ones,
+        "numba": numba.njit(lambda shape: np.ones(shape).sum()),
+    }[library]
+
+    def waste(kernel, x, w, *rest):
+        allocate((len(w), x.size(1)))
+        return kernel(x, w, *rest)
+
+    for kernels in (cpu, portable):
+        monkeypatch.setattr(kernels, "difference_sum", partial(waste, kernels.difference_sum))
+    assert peak(case) > 1
 
 
 @cases(lambda case: case.static and not case.image)

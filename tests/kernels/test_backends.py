@@ -5,27 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from torch.profiler import ProfilerActivity, profile
 from torch.testing import assert_close
 
 from pyg_ctxdiff import kernels, nn
 from pyg_ctxdiff.graph import prepare
 from pyg_ctxdiff.kernels import dispatch, portable
 from tests import graphs, reference
-
-
-def peak_bytes(function, device):
-    """The most memory that torch holds for `function` at any time."""
-    if device.type == "cuda":
-        torch.cuda.reset_peak_memory_stats()
-        before = torch.cuda.memory_allocated()
-        function()
-        return torch.cuda.max_memory_allocated() - before
-    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
-        function()
-    events = [e for e in profiler.profiler.kineto_results.events() if e.name() == "[memory]"]
-    changes = [event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]
-    return int(torch.tensor(changes).cumsum(0).max())
+from tests.memory import peak_bytes
 
 
 @pytest.mark.parametrize("diffusivity", ["plain", "smooth"])
