@@ -1,7 +1,9 @@
 """Every cell of the table in docs/compatibility.md, on a user's model and PyG's KarateClub."""
 
 import inspect
+import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -105,16 +107,28 @@ def test_autocast(name, cell, data, device):
     assert_trains(Classifier(name), [data], device, autocast=True)
 
 
-@cells("Compile")
-@pytest.mark.slow
-def test_compile(name, cell, data):
-    model, whole = Classifier(name).eval(), {"whole": True, "in parts": False}[cell]
+def assert_compiles(name, data, **options):
+    model = Classifier(name).eval()
     torch.compiler.reset()
-    compiled = torch.compile(model, fullgraph=whole, backend="aot_eager")
-    results = [run(data.x, data.edge_index) for run in (compiled, model)]
+    results = [run(data.x, data.edge_index) for run in (torch.compile(model, **options), model)]
     assert_close(*results, atol=1e-4, rtol=1e-3)
     grads = [torch.autograd.grad(out.square().mean(), model.embed.weight) for out in results]
     assert_close(*grads, atol=1e-4, rtol=1e-3)
+
+
+@cells("Compile")
+@pytest.mark.slow
+def test_compile(name, cell, data):
+    whole = {"whole": True, "in parts": False}[cell]
+    assert_compiles(name, data, fullgraph=whole, backend="aot_eager")
+
+
+@pytest.mark.parametrize("name", [row[0] for row in _ROWS if "whole" in row])
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which(os.environ.get("CXX", "g++")), reason="needs a C++ compiler")
+def test_inductor(name, data):
+    scalar = {"cpp.vec_isa_ok": False}  # Vectorised C++ takes far longer to build.
+    assert_compiles(name, data, fullgraph=True, backend="inductor", options=scalar)
 
 
 @cells("Explainer")
@@ -155,39 +169,59 @@ class Relation(torch.nn.Module):
         return self.call(self.layer, x, edge_index, edge_attr)
 
 
-ON_A_RELATION = {
-    "AnisotropicLaplacian": lambda layer, x, e, attr: layer(x, e),
-    "ContextDiffusion": lambda layer, x, e, attr: layer(x, e),
+def _labels(x):
+    return (x[:, 0] > 0).long().where(x[:, 1] > 0, -1)
+
+
+# How to call a layer under `to_hetero`, unless it is as `layer(x, edge_index)`.
+HETERO_CALLS = {
+    "KNNAffinity": lambda layer, x, e, attr: layer(x),
+    "GraphDivergence": lambda layer, x, e, attr: layer(attr, e, num_nodes=34),
+    "ConsistentDiffusivity": lambda layer, x, e, attr: layer(x, e, attr[:, 0], attr[:, 1]),
     "TMDLayer": lambda layer, x, e, attr: layer(x, x, e),
-    "OffsetAttention": lambda layer, x, e, attr: layer(x, e),
     "EdgeNormalizedConv": lambda layer, x, e, attr: layer(x, e, attr),
+    "EdgeLabelUpdate": lambda layer, x, e, attr: layer(x, e, attr),
     "LevelSetStep": lambda layer, x, e, attr: layer(x[:, 0], x, e),
+    "ContextLabelPropagation": lambda layer, x, e, attr: layer(_labels(x), e),
+    "PointCloudTransformer": lambda layer, x, e, attr: layer(x),
+    "FewShotEGNN": lambda layer, x, e, attr: layer(x, _labels(x)),
+    "ChanVese": lambda layer, x, e, attr: layer(x.t()[None, :, None]),
+    "DeepActiveContour": lambda layer, x, e, attr: layer(x.t()[None, :, None]),
 }
+WITHIN = [("member", "trains", "member"), ("member", "meets", "member")]
+BETWEEN = [("member", "joins", "club"), ("club", "has", "member")]
 
 
 @cells("to_hetero")
 def test_to_hetero(name, cell, data):
-    if cell == "no":
-        layer = LAYERS[name][0]()
-        inputs = inspect.signature(layer.forward).parameters
-        takes_nodes_and_edges = "edge_index" in inputs and {"x", "f"} & set(inputs)
-        assert not takes_nodes_and_edges or "**output:** `[E" in layer.__doc__
-        return
-    assert cell == "yes"
-    model = Relation(LAYERS[name][0](), ON_A_RELATION[name]).eval()
-    x, relations = data.x[:, :3], [("member", kind, "member") for kind in ("trains", "meets")]
-    edges = dict(zip(relations, data.edge_index.tensor_split([60], dim=1), strict=True))
-    attrs = {key: torch.rand(value.size(1), 2) for key, value in edges.items()}
-    hetero = to_hetero(model, (["member"], relations)).eval()
-    copies = zip(hetero.layer.values(), relations, strict=True)
-    expected = sum(model.call(layer, x, edges[key], attrs[key]) for layer, key in copies)
-    assert_close(hetero({"member": x}, edges, attrs)["member"], expected)
+    call = HETERO_CALLS.get(name, lambda layer, x, e, attr: layer(x, e))
+    model = Relation(LAYERS[name][0](), call)
+    x = {"member": data.x[:, :3], "club": data.x[:, 3:6]}
+    chosen = data.edge_index.sum(0) % 3 == 0  # Two undirected graphs, of unequal sizes.
+    edges = data.edge_index[:, chosen], data.edge_index[:, ~chosen]
+    attrs = [torch.rand(34, 2)[e].mean(0) for e in edges]
 
-    both_ways = [("member", "joins", "club"), ("club", "has", "member")]
-    hetero = to_hetero(model, (["member", "club"], both_ways))
-    edges, attrs = (dict.fromkeys(both_ways, given[relations[0]]) for given in (edges, attrs))
-    with pytest.raises(TypeError, match="two types of nodes"):
-        hetero({"member": x, "club": x}, edges, attrs)
+    def run(relations):
+        types = list(dict.fromkeys(source for source, _, _ in relations))
+        hetero = to_hetero(model, (types, relations)).eval()
+        keyed = (dict(zip(relations, values, strict=True)) for values in (edges, attrs))
+        return hetero.layer, hetero(x, *keyed)
+
+    if cell == "no":
+        call(model.layer, x["member"], edges[0], attrs[0])  # The call itself is sound.
+        with pytest.raises((RuntimeError, TypeError), match=r"must match the size|not tuple"):
+            run(WITHIN)
+    elif cell == "per type":
+        copies, out = run(BETWEEN)
+        assert_close(out, {key: call(copies[key], x[key], None, None) for key in x})
+    else:
+        assert cell == "yes"
+        copies, out = run(WITHIN)
+        parts = zip(copies.values(), edges, attrs, strict=True)
+        assert_close(out["member"], sum(call(layer, x["member"], e, a) for layer, e, a in parts))
+        if name != "GraphDivergence":  # It takes no node values, so it cannot tell.
+            with pytest.raises(TypeError, match=r"two types of nodes|'y' must be one tensor"):
+                run(BETWEEN)
 
 
 _LOAD = """
