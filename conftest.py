@@ -17,6 +17,14 @@ def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="the torch device to test on, such as cuda")
 
 
+def pytest_configure(config):
+    """A warning of ours fails a test that does not expect it."""
+    from pyg_ctxdiff import exceptions
+
+    for name in exceptions.__all__:
+        config.addinivalue_line("filterwarnings", f"error::pyg_ctxdiff.exceptions.{name}")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report(collector):
     return skip_if_an_extra_is_missing((yield), collector)

@@ -40,7 +40,8 @@ def denoise(layer, pos, edge_index, edge_weight):
     """Smooth the normals, carry the points along, and keep only their motion off the surface."""
     scale = 1e-2  # So that the normals alone decide which edges close.
     f = torch.cat([normals(pos, edge_index, edge_weight), scale * pos], dim=1)
-    normal, centre = layer(f, edge_index, edge_weight, pos=pos).split([9, 3], dim=1)
+    points = pos if layer.consistent else None
+    normal, centre = layer(f, edge_index, edge_weight, pos=points).split([9, 3], dim=1)
     return pos + (normal.view(-1, 3, 3) @ (centre / scale - pos)[..., None])[..., 0]
 
 

@@ -1,6 +1,6 @@
 """Learning by diffusion on graphs, for PyTorch Geometric."""
 
-from pyg_ctxdiff import _pyg, distributed, episodes, graph, models, nn, transforms  # noqa: F401
+from pyg_ctxdiff import _pyg, distributed, episodes, exceptions, graph, models, nn, ops, transforms  # noqa: F401
 
 __version__ = "0.1.0"
-__all__ = ["distributed", "episodes", "graph", "models", "nn", "transforms"]
+__all__ = ["distributed", "episodes", "exceptions", "graph", "models", "nn", "ops", "transforms"]

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from pyg_ctxdiff._foreign import is_transformed
+
 # Numbers of graphs or classes may exceed the number of nodes only up to this. Each takes memory.
 MOST_UNUSED = 1 << 16
 # The tags of a custom op that reads values on the host, and so must stay out of CUDA graphs.
@@ -110,7 +112,7 @@ def require_range(
     A `{}` in the message becomes the first offending row. Use the result, so that `torch.compile`
     keeps the check.
     """
-    if torch.compiler.is_compiling():
+    if torch.compiler.is_compiling() or is_transformed():
         return values + _checked_zero(values.detach(), minimum, maximum, message)
     _raise_unless_in_range(values.detach(), minimum, maximum, message)
     return values
@@ -133,3 +135,6 @@ def _checked_zero(values: Tensor, minimum: float, maximum: float, message: str) 
 
 
 _checked_zero.register_fake(lambda values, *rest: values.new_empty(()))
+_checked_zero.register_vmap(
+    lambda info, axes, values, *rest: (_checked_zero(values.movedim(axes[0], -1), *rest), None)
+)

@@ -1,6 +1,5 @@
 """Label propagation as a scikit-learn classifier."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,17 +8,18 @@ import torch
 from scipy.sparse import issparse
 from torch import Tensor
 
+from pyg_ctxdiff import exceptions
 from pyg_ctxdiff._checks import check_count
 from pyg_ctxdiff._devices import is_limited, on_host_if_limited
 from pyg_ctxdiff._extras import needs
+from pyg_ctxdiff.exceptions import InputWarning, UnreachedWarning, warn
 from pyg_ctxdiff.graph import knn
-from pyg_ctxdiff.graph.points import to_sphere
-from pyg_ctxdiff.kernels.dispatch import backend
 from pyg_ctxdiff.models import ContextLabelPropagation
 from pyg_ctxdiff.nn import KNNAffinity
 
 with needs("scikit-learn"):
     from sklearn.base import BaseEstimator, ClassifierMixin
+    from sklearn.exceptions import ConvergenceWarning
     from sklearn.utils.multiclass import check_classification_targets
     from sklearn.utils.validation import (
         check_consistent_length,
@@ -29,6 +29,10 @@ with needs("scikit-learn"):
     )
 
 __all__ = ["ContextDiffusionClassifier"]
+
+
+class StoppedEarlyWarning(ConvergenceWarning, exceptions.ConvergenceWarning):
+    """A filter on scikit-learn's category catches it, and so does one on ours."""
 
 
 class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
@@ -98,13 +102,18 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
         check_consistent_length(X, codes)
 
         edge_index, edge_weight = affinity(self._tensor(X))
-        run = model._run(
-            self._tensor(codes), edge_index, None, edge_weight, class_prior=self._prior(classes)
-        )
+        labels, prior = self._tensor(codes), self._prior(classes)
+        result = model.solve(labels, edge_index, None, edge_weight, class_prior=prior, quiet=True)
+        if not result.converged:
+            message = f"The solver did not converge in {self.max_iter} iterations"
+            warn(f"{message}; raise 'max_iter' or 'tol'", StoppedEarlyWarning)
+        if unreached := int((result.labels < 0).sum()):
+            message = f"No label reaches {unreached} of the {len(X)} rows, which get no class"
+            warn(f"{message}; label some of them, or raise 'n_neighbors'", UnreachedWarning)
         self.X_, self.classes_ = X, classes
-        self.label_distributions_ = run.scores.cpu().numpy()
+        self.label_distributions_ = result.scores.cpu().numpy()
         self.transduction_ = _decode(self.label_distributions_, classes)
-        self.n_iter_ = run.outcome.num_iterations if run.outcome else 1
+        self.n_iter_ = max(result.num_iterations, 1)
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -119,12 +128,11 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
 
     @on_host_if_limited
     def _average(self, points: Tensor, queries: Tensor, scores: Tensor) -> np.ndarray:
-        if self.cosine:
-            points, queries = to_sphere(points), to_sphere(queries)
-        index = knn(points, queries, self.n_neighbors)[0].view(len(queries), -1)
-        rows = torch.arange(len(queries), device=index.device)
-        sqdist = backend(points).exact_sqdist(points, queries, rows, index)
-        weight = torch.exp(-4 * sqdist / sqdist[:, -1:].clamp(min=1e-300))
+        edges, sqdist = knn(
+            points, queries, self.n_neighbors, cosine=self.cosine, return_sqdist=True
+        )
+        index = edges[0].view(len(queries), -1)
+        weight = KNNAffinity().weigh(sqdist, edges[1]).view(index.shape)
         total = (weight[:, :, None] * scores[index]).sum(1)
         return torch.nn.functional.normalize(total, p=1).cpu().numpy()
 
@@ -182,10 +190,10 @@ def _encode(y: Any) -> tuple[np.ndarray, np.ndarray]:
     """Return the classes, and each row's place among them, or -1 for an unlabelled row."""
     y, known = _read_targets(y)
     if set(y[known].tolist()) == {1} and not known.all() and set(y[~known].tolist()) == {-1}:
-        warnings.warn(
+        warn(
             "'y' holds only -1 and 1, which are read as two classes; to mark unlabelled rows "
             "beside a single class, use NaN",
-            stacklevel=3,
+            InputWarning,
         )
         known[:] = True
     if not known.any():

@@ -7,17 +7,18 @@ from functools import partial
 import torch
 
 from pyg_ctxdiff import models, nn
-from tests import reference as ref
 from tests import (
+    guide,
     reference_contour,
     reference_few_shot,
     reference_metric,
     reference_points,
     reference_propagation,
 )
+from tests import reference as ref
 
 # What each input is indexed by.
-NODE_INPUTS = ("f", "x", "y", "pos", "out", "phi", "mu", "lambda1", "lambda2")
+NODE_INPUTS = ("f", "x", "y", "pos", "out", "sources", "phi", "mu", "lambda1", "lambda2")
 EDGE_INPUTS = ("edge_weight", "diffusivity", "flux", "edge_attr")
 
 
@@ -43,7 +44,7 @@ class Case:
 def _diffusion(name, q, **options):
     return Case(
         f"ContextDiffusion-{name}",
-        partial(nn.ContextDiffusion, name, num_steps=2, sigma=2.0, **options),
+        partial(nn.ContextDiffusion, name, num_steps=2, sigma=2.0 if name else 1.0, **options),
         "f edge_index edge_weight",
         lambda f, e, w: ref.diffusion(f, e, w, partial(q, sigma=2.0), 2),
         takes_batch=True,
@@ -193,6 +194,21 @@ CASES = [
     _diffusion("plain", ref.plain),
     _diffusion("smooth", ref.smooth),
     _diffusion("local_match", ref.local_match),
+    Case(
+        "PoissonPropagation",
+        partial(nn.PoissonPropagation, tol=1e-13),
+        "sources edge_index edge_weight",
+        ref.poisson,
+        takes_batch=True,
+        static=False,
+    ),
+    Case(
+        "NeighborMean",
+        guide.NeighborMean,
+        "x edge_index edge_weight",
+        lambda x, e, w: x - ref.laplacian(x, e, w),
+        moves_features=True,
+    ),
     _propagation("poisson", reference_propagation.poisson, tol=1e-12),
     _propagation(
         "paper",

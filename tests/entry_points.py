@@ -20,6 +20,7 @@ def _inputs():
     classes, zeros = torch.arange(12) % 3, torch.zeros(12, dtype=torch.long)
     return inputs | {
         "classes": classes,
+        "target": inputs["edge_index"][1],
         "y": classes.where(torch.arange(12) < 3, -1),
         "mask": torch.arange(12) < 3,
         "prior": torch.ones(3),
@@ -75,6 +76,8 @@ def _drawn(ax):
 
 
 _CALLS = {
+    "infer_num_nodes": lambda edge_index: float(graph.infer_num_nodes(edge_index)),
+    "KNNAffinity.weigh": lambda edge_weight, target: nn.KNNAffinity().weigh(edge_weight, target),
     "prepare": lambda edge_index: graph.prepare(edge_index, 12).edge_index,
     "knn_graph": lambda x, batch: graph.knn_graph(x, 3, batch),
     "knn": lambda x, out, batch, batch_y: graph.knn(x, out, 3, batch, batch_y),

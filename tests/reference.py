@@ -87,3 +87,9 @@ def diffusion(f, edge_index, w, diffusivity, num_steps, step_size=0.5, update_ev
             q = diffusivity(f, edge_index)
         f = f - step_size * laplacian(f, edge_index, w, q)
     return f
+
+
+def poisson(sources, edge_index, w, leak=0.01):
+    matrix = dense(edge_index, w, len(sources))
+    matrix = (matrix + matrix.T) / 2
+    return torch.linalg.solve((1 + leak) * matrix.sum(1).diag() - matrix, sources)

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 
 from pyg_ctxdiff import models, nn
 from pyg_ctxdiff.graph import complete_graph
-from pyg_ctxdiff.nn.base import bound
+from pyg_ctxdiff.nn.numerics import bound
 from tests import graphs, reference, reference_few_shot, reference_points
 
 pytestmark = pytest.mark.smoke

@@ -18,9 +18,8 @@ from torch_geometric.explain.algorithm.utils import set_masks
 from torch_geometric.loader import DataLoader, NeighborLoader
 from torch_geometric.nn import to_hetero
 
-import pyg_ctxdiff
 from pyg_ctxdiff.transforms import KNNAffinityGraph
-from tests.user_models import LAYERS, Classifier
+from tests.user_models import LAYERS, Classifier, public_modules
 
 pytestmark = pytest.mark.filterwarnings("ignore:No label reaches", "ignore:.*fork")
 ROOT = Path(__file__).parents[1]
@@ -63,7 +62,7 @@ def assert_trains(model, batches, device, autocast=False):
 
 def test_the_table_is_whole():
     assert [row[0] for row in _ROWS] == list(LAYERS)
-    assert set(LAYERS) == {*pyg_ctxdiff.nn.__all__, *pyg_ctxdiff.models.__all__}
+    assert set(LAYERS) == public_modules()
     assert {len(row) for row in _ROWS} == {len(_COLUMNS)} == {8}
 
 
@@ -220,7 +219,9 @@ def test_to_hetero(name, cell, data):
         parts = zip(copies.values(), edges, attrs, strict=True)
         assert_close(out["member"], sum(call(layer, x["member"], e, a) for layer, e, a in parts))
         if name != "GraphDivergence":  # It takes no node values, so it cannot tell.
-            with pytest.raises(TypeError, match=r"two types of nodes|'y' must be one tensor"):
+            with pytest.raises(
+                TypeError, match=r"two types of nodes|'(y|sources)' must be one tensor"
+            ):
                 run(BETWEEN)
 
 

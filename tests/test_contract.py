@@ -21,6 +21,7 @@ from pyg_ctxdiff.nn.diffusion.metric import tangent
 from tests import graphs, reference
 from tests.contract_cases import CASES, EDGE_INPUTS, NODE_INPUTS
 from tests.memory import peak_bytes
+from tests.user_models import public_modules
 
 pytestmark = pytest.mark.filterwarnings("ignore:No label reaches")
 NOT_NEGATIVE = ("edge_weight", "diffusivity", "edge_attr", "mu", "lambda1", "lambda2")
@@ -41,7 +42,7 @@ def sample(n=12, edge_index=None, channels=3):
     y = torch.zeros(n, channels, dtype=torch.float64)
     y[:4] = torch.eye(channels)[[0, 1, 2, 0]][:n]
     return {
-        **{name: 2 * random(n, channels) for name in ("f", "x", "pos", "out")},
+        **{name: 2 * random(n, channels) for name in ("f", "x", "pos", "out", "sources")},
         **{name: random(n) for name in ("mu", "lambda1")},
         "lambda2": random(n, channels),
         "phi": 4 * random(n) - 2,
@@ -380,7 +381,5 @@ def test_message_hooks_see_the_messages(case):
 
 
 def test_every_public_module_has_a_case():
-    import pyg_ctxdiff
-
     covered = {type(case.make(fuse=True)).__name__ for case in CASES}
-    assert covered == {*pyg_ctxdiff.nn.__all__, *pyg_ctxdiff.models.__all__}
+    assert covered == {*public_modules(), "NeighborMean"}

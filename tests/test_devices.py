@@ -21,7 +21,6 @@ from pyg_ctxdiff.graph import prepare
 from pyg_ctxdiff.kernels import dispatch
 from pyg_ctxdiff.models.contour.color_encoder import ColorEncoder
 from pyg_ctxdiff.models.contour.deep import _shrink
-from pyg_ctxdiff.models.label_propagation import model
 from tests import graphs
 from tests.test_contract import call, cases, cast, leaves, sample
 
@@ -67,7 +66,6 @@ def test_a_device_without_float64_eigh_or_segment_reduce(case, monkeypatch):
     monkeypatch.setattr(dispatch, "CPU_KERNELS", False)
     monkeypatch.setattr(_devices, "is_limited", lambda device: not depth)
     monkeypatch.setattr(_devices, "_on_host", marked)
-    monkeypatch.setattr(model, "split", record_function("host")(model.split))  # It runs in SciPy.
     found, events = trace(case)
     assert_close(found, expected, atol=2e-3, rtol=2e-3)
     for event in events:

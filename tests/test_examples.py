@@ -56,6 +56,12 @@ def test_the_docs_run_and_their_links_resolve(page, run):
         exec("\n".join(snippets), {"__name__": "__main__"})
 
 
+@pytest.mark.slow
+def test_learn_metric(run):
+    euclidean, learned, _ = percentages(run("learn_metric.py", "--steps", 40))
+    assert learned < euclidean / 2
+
+
 def test_inspect_karate(run):
     assert percentages(run("inspect_karate.py"))[0] >= 94
     assert nx.read_graphml("karate.graphml").nodes["33"]["pred_name"] == "Officer"

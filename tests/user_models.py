@@ -13,6 +13,13 @@ FEATURES, WIDTH, CLASSES = 34, 3, 4  # KarateClub has these features and classes
 _sum = SimpleConv()
 
 
+def public_modules():
+    """The names of the exported layers and models, without the bases that users subclass."""
+    exports = (getattr(package, name) for package in (nn, models) for name in package.__all__)
+    names = {export.__name__ for export in exports if issubclass(export, torch.nn.Module)}
+    return names - {"Diffusivity", "FusedMessagePassing"}
+
+
 def _on_nodes(layer, h, edge_index):
     return layer(h, edge_index)
 
@@ -59,6 +66,7 @@ LAYERS = {
         lambda: nn.ContextDiffusion("plain", num_steps=2, learn_sigma=True),
         _on_nodes,
     ),
+    "PoissonPropagation": (nn.PoissonPropagation, _on_nodes),
     "TMDLayer": (lambda: nn.TMDLayer(WIDTH), lambda layer, h, e: layer(h, h.tanh(), e)),
     "OffsetAttention": (lambda: nn.OffsetAttention(WIDTH), _on_nodes),
     "EdgeNormalizedConv": (

@@ -99,7 +99,9 @@ def labels(args):
         def error(dim, x=x, y=y, edges=edges, w=w):
             model = ContextLabelPropagation(consistent=dim and nn.ConsistentDiffusivity(dim))
             return common.mean_error(
-                lambda given: model.predict(y, edges, given, w, pos=x), y, common.draws(y, 1)
+                lambda given: model.predict(y, edges, given, w, pos=model.consistent and x),
+                y,
+                common.draws(y, 1),
             )
 
         table.append([error(dim) for dim in dims])

@@ -4,7 +4,9 @@ import os
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from itertools import cycle
+from pathlib import Path
 
 import common
 import faiss
@@ -16,7 +18,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from pyg_ctxdiff.graph import knn_graph, prepare
 from pyg_ctxdiff.models import ContextLabelPropagation
-from pyg_ctxdiff.nn import ContextDiffusion, KNNAffinity
+from pyg_ctxdiff.nn import AnisotropicLaplacian, ContextDiffusion, KNNAffinity
 
 FIRST_CALL = """
 import time, torch
@@ -50,6 +52,53 @@ def propagation(folder):
     sizes = y.bincount()
     ours = over_draws(lambda given: model.predict(y, graph[0], given, graph[1], class_prior=sizes))
     race("The same, given the sizes", ours, {"PoissonMBO": over_draws(rivals["PoissonMBO"])}, 10)
+
+
+def warm_start(folder):
+    """One more label at random, on the prepared graph."""
+    x, y = common.load(folder, "mnist_10k")
+    edge_index, weight = KNNAffinity()(x)
+    solve = partial(
+        ContextLabelPropagation().solve, y, prepare(edge_index, len(x)), edge_weight=weight
+    )
+    common.header(
+        "Labels a class",
+        "Cold, ms",
+        "Warm, ms",
+        "Mean ratio",
+        "Median ratio",
+        "Same labels, %",
+        "At least",
+    )
+    for per_class in (1, 5):
+        cold, warm, same = [], [], []
+        for given in common.draws(y, per_class):
+            first, more = solve(given), torch.cat([given, torch.randint(len(y), (1,))])
+            calls = partial(solve, more), partial(solve, more, init=first)
+            cold.append(1e3 * common.seconds(calls[0], 3))
+            warm.append(1e3 * common.seconds(calls[1], 3))
+            same.append(100 * (calls[0]().labels == calls[1]().labels).double().mean().item())
+        ratios = np.divide(warm, cold)
+        common.row(
+            per_class,
+            np.mean(cold),
+            np.mean(warm),
+            ratios.mean(),
+            np.median(ratios),
+            np.mean(same),
+            min(same),
+            digits=2,
+        )
+
+
+def own_layer():
+    """The layer of the guide, beside ours that does as much work."""
+    guide = (Path(__file__).parents[2] / "docs" / "own-layers.md").read_text(encoding="utf-8")
+    exec(guide.split("```python")[1].split("```")[0], names := {})
+    edge_index, weight = KNNAffinity()(torch.randn(60_000, 4))
+    inputs = torch.rand(60_000, 16), prepare(edge_index, 60_000), weight
+    rival = {"AnisotropicLaplacian": partial(AnisotropicLaplacian(), *inputs)}
+    race("The guide's layer", partial(names["NeighborMean"](), *inputs), rival, 50)
 
 
 def step():
@@ -102,7 +151,9 @@ if __name__ == "__main__":
     common.header("Task", "Ours, ms", "Peer", "Peer, ms", "Speed-up")
     propagation(folder)
     step()
+    own_layer()
     search_images(folder)
     search_space()
+    warm_start(folder)
     print()
     first_call()

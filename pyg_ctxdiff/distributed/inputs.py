@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from pyg_ctxdiff._checks import check_integers
-from pyg_ctxdiff.graph.points import check_points
+from pyg_ctxdiff._features import check_points
 
 
 def check_own_points(x: Any, settings: dict[str, Any]) -> Tensor:

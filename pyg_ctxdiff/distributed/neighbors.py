@@ -7,9 +7,8 @@ from torch import Tensor
 from pyg_ctxdiff._checks import check_count
 from pyg_ctxdiff.distributed.collective import Numbering, Route, checked_together, concatenate
 from pyg_ctxdiff.distributed.inputs import check_own_points
-from pyg_ctxdiff.graph.search import nearest
-from pyg_ctxdiff.kernels.dispatch import backend
-from pyg_ctxdiff.nn.diffusion.affinity import LOCAL_WIDTH
+from pyg_ctxdiff.graph import knn
+from pyg_ctxdiff.nn import KNNAffinity
 
 _ROUNDS_PER_RANK = 4  # A rank holds a quarter of a share of queries at a time.
 
@@ -41,18 +40,16 @@ def knn_affinity(x: Tensor, k: int = 10) -> tuple[Tensor, Tensor]:
         distance, order = distance.sort(dim=1, stable=True)
         index[rows], sqdist[rows] = found.gather(1, order[:, :k]), distance[:, :k]
 
-    width = sqdist[:, -1:] * LOCAL_WIDTH**2
-    weight = torch.exp(-sqdist / width.where(width > 0, 1))
-    return torch.stack([index.flatten(), own.repeat_interleave(k)]), weight.flatten().to(x.dtype)
+    edges = torch.stack([index.flatten(), own.repeat_interleave(k)])
+    return edges, KNNAffinity().weigh(sqdist.flatten(), edges[1]).to(x.dtype)
 
 
 def _candidates(x: Tensor, own_queries: Tensor, k: int, first: int) -> tuple[Tensor, Tensor]:
     """Each rank's `k` best for each query `[queries, R k]`, in order, with squared distances."""
     queries, sizes = concatenate(own_queries)
-    number = torch.arange(len(queries), device=x.device)
-    found = nearest(x, queries, k, number.new_zeros(len(x)), torch.zeros_like(number))
-    distance = backend(x).exact_sqdist(x, queries, number, found)
-    route = Route(torch.repeat_interleave(number.new_tensor(sizes)))
+    edges, distance = knn(x, queries, k, return_sqdist=True)
+    found, distance = (part.view(len(queries), min(k, len(x))) for part in (edges[0], distance))
+    route = Route(torch.repeat_interleave(found.new_tensor(sizes)))
 
     def deliver(values: Tensor, filler: float) -> Tensor:
         values = torch.nn.functional.pad(values, (0, k - values.size(1)), value=filler)

@@ -5,10 +5,11 @@ import torch.distributed as dist
 from torch import Tensor
 
 from pyg_ctxdiff._checks import check_edge_values, check_integers
+from pyg_ctxdiff._features import widen
+from pyg_ctxdiff.distributed.border import Border
 from pyg_ctxdiff.distributed.collective import Numbering, Route, checked_together, total
 from pyg_ctxdiff.distributed.inputs import check_own_edges
-from pyg_ctxdiff.distributed.patch import Patch
-from pyg_ctxdiff.nn.base import widen
+from pyg_ctxdiff.graph import prepare
 
 
 class Shard:
@@ -52,16 +53,27 @@ class Shard:
         source, target = torch.searchsorted(own, source), torch.searchsorted(own, target)
         source[outside] = len(own) + slot
         inward = torch.stack([source, target])
+        # The edges within the halo are there for their triangles, and their weights never count.
         edges = torch.cat([inward, inward[:, outside].flip(0), len(own) + among], dim=1)
-        self._weight = torch.cat([weight, weight[outside], weight.new_zeros(among.size(1))])
-        self._patch = Patch.of(edges, torch.cat([own, halo]), owners)
+        self._weight = torch.cat([weight, weight[outside], weight.new_ones(among.size(1))])
+        self._border = Border(torch.cat([own, halo]), owners)
+        self._graph = prepare(edges, len(own) + len(halo), halo=self._border)
 
-        boundary = total(owner.new_tensor(len(self._patch.asked.unique())))
+        boundary = total(owner.new_tensor(len(self._border.asked.unique())))
         self.boundary_share = int(boundary) / max(numbering.total, 1)
         self.halo_share = len(halo) / max(numbering.total, 1)
 
+    def _to_owners(self, rows: Tensor) -> Tensor:
+        """From a value for each row that this rank gave, to one for each node of its graph."""
+        own = self._rows.send(rows)
+        halo = own.new_empty(self._graph.num_nodes - len(own), *own.shape[1:])
+        return self._border.exchange(torch.cat([own, halo]))
+
+    def _from_owners(self, values: Tensor) -> Tensor:
+        return self._rows.answer(values[: self._border.num_own])
+
     def __repr__(self) -> str:
-        return f"Shard(num_nodes={self._patch.num_own}, boundary_share={self.boundary_share:.2f})"
+        return f"Shard(num_nodes={self._border.num_own}, boundary_share={self.boundary_share:.2f})"
 
 
 def _check_owner(owner: Tensor) -> Tensor:
@@ -83,7 +95,11 @@ def _edges_into_own(
         halves.append(route.send(weight[kept] / 2))
     key, slot = torch.cat(keys).unique(return_inverse=True)
     weight = weight.new_zeros(len(key)).index_add_(0, slot, torch.cat(halves))
-    return key % numbering.total, key // numbering.total, weight
+    return (
+        key % numbering.total,
+        key // numbering.total,
+        weight.clamp_(min=torch.finfo(weight.dtype).tiny),
+    )
 
 
 def _edges_among(halo: Tensor, owners: Tensor, source: Tensor, target: Tensor) -> Tensor:

@@ -12,12 +12,15 @@ from torch_geometric.utils import is_sparse
 from torch_geometric.utils.num_nodes import maybe_num_nodes
 
 from pyg_ctxdiff._checks import (
+    check_batch,
     check_count,
     check_edge_values,
     check_integers,
     require_range,
 )
-from pyg_ctxdiff.kernels import CSR, common_neighbor_sum, edge_sum, sort_edges
+from pyg_ctxdiff._foreign import is_transformed
+from pyg_ctxdiff.graph.halo import Halo
+from pyg_ctxdiff.kernels import CSR, sort_edges
 
 MAX_SIZE = 2**31 - 2  # The kernels index with 32 bits.
 
@@ -32,6 +35,7 @@ class Graph:
         edge_index: The edges in the caller's order, `[2, E]`.
         num_nodes: The number of nodes.
         edge_weight: The values of the sparse matrix that the graph came from, if any.
+        halo: For one process's part of a sharded graph, its tie to the other parts.
     """
 
     edge_index: Tensor
@@ -40,10 +44,29 @@ class Graph:
     _csr: CSR
     _simple: bool | None  # Undirected, with no loops or repeats. Unknown under torch.compile.
     _derived: dict[str, Any] = field(default_factory=dict)  # Found when first needed.
+    halo: Halo | None = None
 
     @property
     def num_edges(self) -> int:
         return self.edge_index.size(1)
+
+    @property
+    def is_simple(self) -> bool:
+        """Whether it is undirected, with no self-loops or repeats. False under `torch.compile`."""
+        return bool(self._simple)
+
+    def reverse(self) -> Tensor:
+        """The number of each edge's reverse `[E]`, in a simple graph."""
+        return kept(self, "reverse", lambda: require_simple(self, "reverse")._csr.reverse())
+
+    def transpose(self) -> "Graph":
+        """The graph with each edge turned round, so that `ops` sum over outgoing edges."""
+
+        def turn() -> Graph:
+            edges, csr = self.edge_index.flip(0), self._csr.t()
+            return Graph(edges, self.num_nodes, self.edge_weight, csr, self._simple, {}, self.halo)
+
+        return kept(self, "transpose", turn)
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Graph":
         """Return the graph on another device. As an attribute of a `Data`, it moves with that."""
@@ -59,18 +82,14 @@ class Graph:
 
     @torch.inference_mode(False)
     def _map(self, function: Callable[[Tensor], Tensor]) -> "Graph":
-        ptr, col, edge, _ = self._csr
+        ptr, col, edge, transposed = self._csr
         return replace(
             self,
             edge_index=function(self.edge_index),
             edge_weight=None if self.edge_weight is None else function(self.edge_weight),
-            _csr=CSR(function(ptr), function(col), function(edge)),
+            _csr=CSR(function(ptr), function(col), function(edge), transposed),
             _derived={},
         )
-
-    def _share(self, values: Tensor) -> Tensor:
-        """Complete a sum over each node's neighbours. Only a part of a sharded graph needs to."""
-        return values
 
     def __repr__(self) -> str:
         return f"Graph(num_nodes={self.num_nodes}, num_edges={self.num_edges})"
@@ -79,7 +98,7 @@ class Graph:
 Adjacency: TypeAlias = "Tensor | SparseTensor | Graph"
 
 
-def prepare(edge_index: Adjacency, num_nodes: int) -> Graph:
+def prepare(edge_index: Adjacency, num_nodes: int, *, halo: Halo | None = None) -> Graph:
     """Check and sort a graph once, for any number of layer calls.
 
     The result is a snapshot, which later changes to `edge_index` do not reach.
@@ -92,12 +111,15 @@ def prepare(edge_index: Adjacency, num_nodes: int) -> Graph:
             edge weights, as a torch sparse tensor or a `torch_sparse.SparseTensor`. A `Graph`
             is returned as it is.
         num_nodes: The number of nodes N.
+        halo: Makes the result one process's part of a sharded graph.
 
     Example:
         >>> prepare(torch.tensor([[0, 1], [1, 2]]), num_nodes=4)
         Graph(num_nodes=4, num_edges=2)
     """
-    if torch.compiler.is_compiling() or isinstance(edge_index, Graph):
+    if halo is not None:
+        return replace(prepare(edge_index, num_nodes), _derived={}, halo=halo)
+    if torch.compiler.is_compiling() or isinstance(_recall(edge_index), Graph):
         return _prepare(edge_index, num_nodes)
     with torch.inference_mode(False):  # A tensor made in that mode could never serve in training.
         graph = _prepare(edge_index, num_nodes)
@@ -109,7 +131,7 @@ def _prepare(edge_index: Adjacency, num_nodes: int) -> Graph:
     """A graph that shares the caller's tensors, and so serves for one call only."""
     if not isinstance(num_nodes, torch.SymInt):
         num_nodes = check_count("num_nodes", num_nodes, minimum=0)
-    if isinstance(edge_index, Graph):
+    if isinstance(edge_index := _recall(edge_index), Graph):
         if edge_index.num_nodes != num_nodes:
             raise ValueError(
                 f"'edge_index' was prepared for {edge_index.num_nodes} nodes, not {num_nodes}"
@@ -129,6 +151,12 @@ def _prepare(edge_index: Adjacency, num_nodes: int) -> Graph:
     return Graph(edges, num_nodes, weight, csr, bool(_is_simple(edges, csr)))
 
 
+def _recall(edge_index: Adjacency) -> Adjacency:
+    """The graph behind the result of `as_edge_index`."""
+    compiling = torch.compiler.is_compiling()
+    return edge_index if compiling else getattr(edge_index, "_prepared", edge_index)
+
+
 def prepare_for(nodes: Tensor, edge_index: Adjacency) -> Graph:
     """Prepare the graph whose nodes are the rows of `nodes`."""
     graph = _prepare(edge_index, nodes.size(0))
@@ -140,7 +168,12 @@ def prepare_for(nodes: Tensor, edge_index: Adjacency) -> Graph:
 
 
 def infer_num_nodes(edge_index: Adjacency) -> int:
-    """The number of nodes that an adjacency states, or else its largest index plus one."""
+    """The number of nodes that an adjacency states, or else its largest index plus one.
+
+    Example:
+        >>> infer_num_nodes(torch.tensor([[0], [4]]))
+        5
+    """
     if isinstance(edge_index, Graph):
         return edge_index.num_nodes
     if not is_sparse(edge_index):
@@ -162,69 +195,50 @@ def edge_weights(graph: Graph, edge_weight: Tensor | None, like: Tensor) -> Tens
     return check_edge_values("edge_weight", edge_weight, like, graph.num_edges)
 
 
-def simple_csr(graph: Graph, user: str) -> CSR:
-    """Return the sorted edges, after making sure that the graph is simple and undirected."""
+def check_graphs(batch: Tensor | None, graph: Graph) -> Tensor:
+    """Return each node's graph number, for a layer that solves each graph on its own."""
+    checked = check_batch("batch", batch, graph.num_nodes, graph.edge_index.device)
+    if batch is not None and graph.halo is not None:
+        raise ValueError("a sharded graph takes no 'batch'")
+    if batch is not None and not torch.equal(*checked[graph.edge_index]):
+        raise ValueError("'edge_index' joins nodes that 'batch' puts in different graphs")
+    return checked
+
+
+def require_simple(graph: Graph, user: str) -> Graph:
+    """Return the graph, after making sure that it is simple and undirected."""
     if graph._simple:
-        return graph._csr
+        return graph
     message = (
         f"{user} needs 'edge_index' to be undirected, with no self-loops and no repeated edges; "
         "apply torch_geometric.utils.remove_self_loops and to_undirected first"
     )
-    ptr, col, edge, _ = graph._csr
+    ptr, col, edge, transposed = graph._csr
     one = require_range(_is_simple(graph.edge_index, graph._csr).int(), 1, message)
-    return CSR(ptr * one, col, edge)
+    csr = CSR(ptr * one, col, edge, transposed)  # Under torch.compile, the check comes first.
+    return Graph(graph.edge_index, graph.num_nodes, graph.edge_weight, csr, True)
 
 
-def triangles(graph: Graph) -> Tensor:
-    """The number of common neighbours of each edge's ends, in a simple undirected graph."""
-
-    def count() -> Tensor:
-        ones = torch.ones_like(graph.edge_index[0], dtype=torch.float32)
-        return common_neighbor_sum(ones, ones, *graph._csr)
-
-    return _kept(graph, "triangles", count)
+def same_edges(a: Graph, b: Graph) -> bool:
+    """Whether both have the same edges in the same order, on one device."""
+    pairs = zip(a._csr.rows(), b._csr.rows(), strict=True)
+    return a is b or all(x.device == y.device and torch.equal(x, y) for x, y in pairs)
 
 
-def pairs(graph: Graph) -> tuple[Tensor, Tensor]:
-    """The edges `[2, E / 2]` of a simple undirected graph one way, and each edge's among them."""
-
-    def find() -> tuple[Tensor, Tensor]:
-        forward = graph.edge_index[0] < graph.edge_index[1]
-        number = forward.cumsum(0) - 1
-        pair = number.where(forward, number.index_select(0, graph._csr.reverse()))
-        return graph.edge_index[:, forward], pair
-
-    return _kept(graph, "pairs", find)
-
-
-def with_loops(graph: Graph) -> tuple[Graph, Tensor | None]:
-    """Add the missing self-loops after the other edges.
-
-    Under `torch.compile` no shape may depend on values, so there every node gets one, and a mask
-    marks the edges that were not needed.
-    """
-
-    def has_loop() -> Tensor:
-        return edge_sum((graph.edge_index[0] == graph.edge_index[1]).float(), *graph._csr) > 0
-
-    def add(nodes: Tensor) -> Graph:
-        return _prepare(torch.cat([graph.edge_index, nodes.expand(2, -1)], 1), graph.num_nodes)
-
-    def add_missing() -> Graph | None:
-        missing = (~has_loop()).nonzero()[:, 0]
-        return add(missing) if len(missing) else None  # The graph itself would make a cycle.
-
+def as_edge_index(graph: Graph) -> Tensor:
+    """A plain `edge_index` for a user's module, which `prepare` turns back into this graph."""
     if torch.compiler.is_compiling():
-        looped = add(torch.arange(graph.num_nodes, device=graph.edge_index.device))
-        return looped, torch.nn.functional.pad(has_loop(), (graph.num_edges, 0))
-    return _kept(graph, "looped", add_missing) or graph, None
+        return graph.edge_index
+    edges: Any = graph.edge_index.view(graph.edge_index.shape)
+    edges._prepared = replace(graph, edge_weight=None)
+    return edges
 
 
-def _kept(graph: Graph, name: str, find: Callable[[], Any]) -> Any:
+def kept(graph: Graph, name: str, find: Callable[[], Any]) -> Any:
     """What `find` returns, found once for the graph."""
     if name in graph._derived:
         return graph._derived[name]
-    if torch.compiler.is_compiling():
+    if torch.compiler.is_compiling() or is_transformed():
         return find()
     with torch.inference_mode(False):
         return graph._derived.setdefault(name, find())

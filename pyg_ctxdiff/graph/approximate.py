@@ -8,9 +8,10 @@ from torch import Tensor
 
 from pyg_ctxdiff._checks import check_count, check_share
 from pyg_ctxdiff._extras import needs
-from pyg_ctxdiff.graph.points import check_points, to_sphere
-from pyg_ctxdiff.graph.search import nearest
+from pyg_ctxdiff._features import check_points
+from pyg_ctxdiff.graph.neighbors import to_sphere
 from pyg_ctxdiff.kernels.dispatch import backend
+from pyg_ctxdiff.kernels.search import nearest
 
 _SAMPLE = 1000  # Points whose exact neighbours set the effort, and as many to measure the recall.
 _POINTS_PER_CENTRE = 40

@@ -1,12 +1,15 @@
 """Exact k-nearest-neighbour graphs."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from pyg_ctxdiff._checks import check_batch, check_count, check_integers
 from pyg_ctxdiff._devices import on_host_if_limited
-from pyg_ctxdiff.graph.points import check_points, to_sphere
-from pyg_ctxdiff.graph.search import nearest
+from pyg_ctxdiff._features import check_points
+from pyg_ctxdiff.kernels.dispatch import backend
+from pyg_ctxdiff.kernels.search import nearest
 
 
 @torch.compiler.disable
@@ -62,7 +65,8 @@ def knn(
     batch_y: Tensor | None = None,
     *,
     cosine: bool = False,
-) -> Tensor:
+    return_sqdist: bool = False,
+) -> Any:
     """Find the `k` nearest points of `x` for each point of `y`, as exactly as `knn_graph` does.
 
     Args:
@@ -72,6 +76,8 @@ def knn(
         batch_x: The graph of each point of `x` `[N]`, in any order.
         batch_y: The graph of each query `[M]`. Give both batch vectors or neither.
         cosine: Order by angle.
+        return_sqdist: Return each edge's squared length `[E]` too, in float64. With `cosine` that
+            is the length between the unit vectors.
 
     Returns:
         Edges `[2, E]` from `x` to `y`, sorted by target and then by distance. Row 0 indexes `x`
@@ -94,7 +100,11 @@ def knn(
     if cosine:
         x, y = to_sphere(x), to_sphere(y)
     dtype = torch.promote_types(x.dtype, y.dtype)
-    return _to_edges(nearest(x.to(dtype), y.to(dtype), k, batch_x, batch_y))
+    x, y = x.to(dtype), y.to(dtype)
+    edges = _to_edges(nearest(x, y, k, batch_x, batch_y))
+    if not return_sqdist:
+        return edges
+    return edges, backend(x).exact_sqdist(x, y, edges[1], edges[0, :, None])[:, 0]
 
 
 def from_lists(neighbors: Tensor, k: int, batch: Tensor) -> Tensor:
@@ -112,6 +122,16 @@ def from_lists(neighbors: Tensor, k: int, batch: Tensor) -> Tensor:
     if batch.any() and not torch.equal(*batch[edges]):
         raise ValueError("'neighbors' joins points that 'batch' puts in different graphs")
     return edges
+
+
+def to_sphere(x: Tensor) -> Tensor:
+    """Map points to float64 unit vectors, so that distances order them by angle.
+
+    Zero vectors go to an axis of their own: alike, and at right angles to everything else.
+    """
+    x = x.double()
+    norm = torch.linalg.vector_norm(x, dim=1, keepdim=True)
+    return torch.cat([x / torch.where(norm > 0, norm, 1), norm == 0], dim=1)
 
 
 def _to_edges(index: Tensor) -> Tensor:

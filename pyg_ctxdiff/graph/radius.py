@@ -5,10 +5,10 @@ from torch import Tensor
 
 from pyg_ctxdiff._checks import check_batch, check_count, check_positive
 from pyg_ctxdiff._devices import on_host_if_limited
+from pyg_ctxdiff._features import check_points
 from pyg_ctxdiff.graph.neighbors import knn_graph
-from pyg_ctxdiff.graph.points import check_points
-from pyg_ctxdiff.graph.search import within
 from pyg_ctxdiff.kernels.dispatch import backend
+from pyg_ctxdiff.kernels.search import within
 
 MAX_EDGES = 50_000_000
 

@@ -6,7 +6,7 @@ from torch_geometric.utils import cumsum, scatter
 
 from pyg_ctxdiff._checks import check_batch, check_share
 from pyg_ctxdiff._devices import on_host_if_limited
-from pyg_ctxdiff.graph.points import check_points
+from pyg_ctxdiff._features import check_points
 from pyg_ctxdiff.kernels.dispatch import backend
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from torch_geometric.data import Data
 
 from pyg_ctxdiff._checks import check_data
-from pyg_ctxdiff.graph.adjacency import infer_num_nodes, prepare
+from pyg_ctxdiff.graph import infer_num_nodes, prepare
 from pyg_ctxdiff.inspection.columns import as_array
 
 _STRUCTURE = ("edge_index", "adj_t", "num_nodes")

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from pyg_ctxdiff._checks import check_count
+from pyg_ctxdiff.exceptions import warn_unused
 from pyg_ctxdiff.inspection.attributes import Attributes, read
 from pyg_ctxdiff.inspection.columns import as_array, to_rows
 
@@ -64,6 +65,7 @@ def to_networkx(
     _rename(found)
 
     nodes = np.ones(found.num_nodes, dtype=bool)
+    warn_unused("without 'around'", num_hops=around is None and num_hops != 2)
     if around is not None:
         nodes = _near(around, check_count("num_hops", num_hops, minimum=0), found, ids)
     edges = nodes[found.edge_index].all(0)

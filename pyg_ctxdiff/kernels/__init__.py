@@ -1,4 +1,4 @@
-"""Differentiable primitives on a sorted graph. Internal: the layers are the public interface.
+"""Differentiable primitives on a sorted graph. Internal: `ops` is their public face.
 
 No primitive allocates an `[edges, channels]` tensor, forward or backward, and none checks its
 input: node values are float32 or float64 matrices, edge values are vectors of the same dtype in
@@ -11,11 +11,10 @@ from pyg_ctxdiff.kernels.primitives import (
     edge_dot,
     edge_max,
     edge_sqdist,
+    edge_sqdist_between,
     edge_sum,
-    inverse_degree,
     neighbor_sum,
 )
-from pyg_ctxdiff.kernels.softmax import edge_log_softmax, edge_softmax
 from pyg_ctxdiff.kernels.stencil import level_set_step
 from pyg_ctxdiff.kernels.two_hop import best_match_sum, common_neighbor_sum
 
@@ -25,12 +24,10 @@ __all__ = [
     "common_neighbor_sum",
     "difference_sum",
     "edge_dot",
-    "edge_log_softmax",
     "edge_max",
-    "edge_softmax",
     "edge_sqdist",
+    "edge_sqdist_between",
     "edge_sum",
-    "inverse_degree",
     "level_set_step",
     "neighbor_sum",
     "sort_edges",

@@ -34,6 +34,14 @@ class CSR(NamedTuple):
         _, col, edge = self.t().rows()
         return torch.empty_like(col).index_put((edge,), col)
 
+    def incoming(self, nodes: Tensor) -> tuple[Tensor, Tensor]:
+        """List each edge into each of `nodes`, as that node's place in them and the edge."""
+        ptr, _, edge = self.rows()
+        degree = ptr.diff()[nodes].long()
+        place = torch.repeat_interleave(degree)
+        entry = (ptr[nodes] + degree - degree.cumsum(0))[place]
+        return place, edge[entry.add_(torch.arange(len(place), device=place.device))].long()
+
     def reverse(self) -> Tensor:
         """The number of each edge's reverse. The graph must be undirected."""
         return torch.empty_like(self.edge[0]).index_put((self.edge[0],), self.edge[1])

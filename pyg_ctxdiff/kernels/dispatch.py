@@ -1,12 +1,12 @@
-"""The choice of back end. Every back end is a module with the same functions."""
+"""The choice of back end."""
 
 import os
-from types import ModuleType
 
 from torch import Tensor
 
 from pyg_ctxdiff._extras import needs
 from pyg_ctxdiff.kernels import portable
+from pyg_ctxdiff.kernels.protocol import Backend
 
 # Tests switch this off, to run on a CPU what other devices run.
 CPU_KERNELS = True
@@ -22,7 +22,7 @@ def on_triton(tensor: Tensor) -> bool:
     return tensor.device.type == TRITON_DEVICE
 
 
-def backend(tensor: Tensor) -> ModuleType:
+def backend(tensor: Tensor) -> Backend:
     """Numba's kernels for a CPU tensor, Triton's on request, and otherwise plain torch."""
     if on_triton(tensor):
         with needs("triton"):

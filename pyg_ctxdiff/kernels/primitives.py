@@ -5,7 +5,6 @@ Edge e runs from source j to target i.
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 from torch.library import custom_op
 
@@ -35,7 +34,15 @@ def edge_dot(a: Tensor, b: Tensor, ptr: Tensor, col: Tensor, edge: Tensor, t: bo
 @custom_op("pyg_ctxdiff::edge_sqdist", mutates_args=())
 def edge_sqdist(x: Tensor, ptr: Tensor, col: Tensor, edge: Tensor, t: bool) -> Tensor:
     """out_e = ‖x_i − x_j‖²."""
-    return backend(x).edge_sqdist(x, CSR(ptr, col, edge, t).rows())
+    return backend(x).edge_sqdist(x, x, CSR(ptr, col, edge, t).rows())
+
+
+@custom_op("pyg_ctxdiff::edge_sqdist_between", mutates_args=())
+def edge_sqdist_between(
+    a: Tensor, b: Tensor, ptr: Tensor, col: Tensor, edge: Tensor, t: bool
+) -> Tensor:
+    """out_e = ‖a_i − b_j‖²."""
+    return backend(a).edge_sqdist(a, b, CSR(ptr, col, edge, t).rows())
 
 
 @custom_op("pyg_ctxdiff::edge_sum", mutates_args=())
@@ -50,19 +57,11 @@ def edge_max(w: Tensor, ptr: Tensor, col: Tensor, edge: Tensor, t: bool) -> Tens
     return backend(w).edge_max(w, CSR(ptr, col, edge, t).rows())
 
 
-def inverse_degree(w: Tensor, csr: CSR) -> Tensor:
-    """The per-node normalisation: out_i = 1 / Σ_j w_e, and 0 where nothing flows in."""
-    degree, limits = edge_sum(w, *csr), torch.finfo(w.dtype)
-    flows = degree >= limits.tiny / limits.eps  # Below this, gradients would overflow.
-    degree = degree.where(flows, 1)
-    scale = degree.detach().reciprocal()  # It keeps 1 / degree² out of the backward pass.
-    return scale * flows / (degree * scale)
-
-
 neighbor_sum.register_fake(like_first)
 difference_sum.register_fake(like_first)
 edge_dot.register_fake(one_per_edge)
 edge_sqdist.register_fake(one_per_edge)
+edge_sqdist_between.register_fake(one_per_edge)
 edge_sum.register_fake(one_per_node)
 edge_max.register_fake(one_per_node)
 
@@ -97,6 +96,15 @@ def _(needed: Sequence[bool], grad: Tensor, a: Tensor, b: Tensor, csr: CSR) -> t
 @gradient_of(edge_sqdist)
 def _(needed: Sequence[bool], grad: Tensor, x: Tensor, csr: CSR) -> tuple:
     return (2 * (difference_sum(x, grad, *csr) + difference_sum(x, grad, *csr.t())),)
+
+
+@gradient_of(edge_sqdist_between)
+def _(needed: Sequence[bool], grad: Tensor, a: Tensor, b: Tensor, csr: CSR) -> tuple:
+    def pull(own: Tensor, other: Tensor, csr: CSR) -> Tensor:
+        near = edge_sum(grad, *csr)[:, None] * (own - other)
+        return 2 * (near + difference_sum(other, grad, *csr))
+
+    return pull(a, b, csr) if needed[0] else None, pull(b, a, csr.t()) if needed[1] else None
 
 
 @gradient_of(edge_sum)

@@ -31,7 +31,7 @@ def level_set_step(
 ) -> Tensor:
     """φ + Δt (G Σ_j q_ij (φ_j − φ_i) + δ(φ) force) / (1 + Δt G Σ_j q_ij), as in `LevelSetStep`."""
     scheme, step = Scheme(step_size, eps, eta, geometric), backend(phi).level_set_step
-    return _join([step(*stack, scheme) for stack in stacks(shapes, phi, mu, force)], phi)
+    return _join([step(p, m, f, scheme) for p, m, f in stacks(shapes, phi, mu, force)], phi)
 
 
 @custom_op("pyg_ctxdiff::level_set_step_backward", mutates_args=(), tags=READS_ON_HOST)
@@ -47,7 +47,7 @@ def _backward(
     geometric: bool,
 ) -> list[Tensor]:
     scheme, back = Scheme(step_size, eps, eta, geometric), backend(phi).level_set_step_backward
-    grads = [back(*stack, scheme) for stack in stacks(shapes, grad, phi, mu, force)]
+    grads = [back(g, p, m, f, scheme) for g, p, m, f in stacks(shapes, grad, phi, mu, force)]
     return [_join([parts[k] for parts in grads], phi) for k in range(3)]
 
 

@@ -4,6 +4,8 @@ from pyg_ctxdiff.models.contour.chan_vese import ChanVese
 from pyg_ctxdiff.models.contour.deep import DeepActiveContour
 from pyg_ctxdiff.models.few_shot.model import FewShotEGNN
 from pyg_ctxdiff.models.label_propagation.model import ContextLabelPropagation
+from pyg_ctxdiff.models.label_propagation.result import PropagationResult
+from pyg_ctxdiff.models.label_propagation.settings import PropagationSettings
 from pyg_ctxdiff.models.point_cloud.transformer import PointCloudTransformer
 
 __all__ = [
@@ -12,4 +14,6 @@ __all__ = [
     "DeepActiveContour",
     "FewShotEGNN",
     "PointCloudTransformer",
+    "PropagationResult",
+    "PropagationSettings",
 ]

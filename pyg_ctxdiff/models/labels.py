@@ -1,6 +1,6 @@
 """Reading the labels and class priors that a user gives, and the classes that scores give."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,10 +14,41 @@ from pyg_ctxdiff._checks import (
     count_graphs,
     require_range,
 )
+from pyg_ctxdiff.graph.halo import Halo, reduced
 
 
-def read_labels(y: Any, mask: Any, num_classes: int | None) -> Tensor:
-    """Return `[N, C]` non-negative rows, not all zero on labelled nodes, and zeros elsewhere."""
+class Labels(NamedTuple):
+    """The labelled nodes `[L]` in rising order, and their class weights `[L, len(classes)]`.
+
+    `classes` numbers the columns, among all `num_classes`.
+    """
+
+    nodes: Tensor
+    rows: Tensor
+    classes: Tensor
+    num_classes: int
+
+    def widen(self, values: Tensor) -> Tensor:
+        """From a column for each of `classes` to one for every class."""
+        if len(self.classes) == self.num_classes:
+            return values
+        return values.new_zeros(len(values), self.num_classes).index_copy(1, self.classes, values)
+
+    def dense(self, num_nodes: int) -> Tensor:
+        """`[N, C]`, with zeros on the unlabelled nodes."""
+        rows = self.widen(self.rows)
+        return rows.new_zeros(num_nodes, self.num_classes).index_copy(0, self.nodes, rows)
+
+    def without_unused(self, halo: Halo | None) -> "Labels":
+        """Keep a column for exactly those classes that have a label, on any process."""
+        used = reduced(self.widen(self.rows.any(0, keepdim=True).long())[0], halo) > 0
+        kept, classes = used[self.classes], used.nonzero()[:, 0]
+        rows = self.rows.new_zeros(len(self.nodes), len(classes))
+        rows[:, (used.cumsum(0) - 1)[self.classes[kept]]] = self.rows[:, kept]
+        return Labels(self.nodes, rows, classes, self.num_classes)
+
+
+def read_labels(y: Any, mask: Any, num_classes: int | None, required: bool = True) -> Labels:
     check_tensor("y", y)
     if y.dim() == 2 and y.size(1) == 1 and num_classes != 1:
         y = y[:, 0]
@@ -29,8 +60,8 @@ def read_labels(y: Any, mask: Any, num_classes: int | None) -> Tensor:
     if y.dim() == 1:
         y = check_integers("y", y.long() if y.dtype == torch.bool else y)
     known = y >= 0 if y.dim() == 1 else (y != 0).any(1)
-    nodes = known.nonzero()[:, 0] if mask is None else read_mask("mask", mask, y)
-    if len(nodes) == 0 and len(y) > 0:
+    nodes = known.nonzero()[:, 0] if mask is None else read_mask("mask", mask, y).unique()
+    if required and len(nodes) == 0 and len(y) > 0:
         raise ValueError(f"'{'y' if mask is None else 'mask'}' marks no node as labelled")
     if not known[nodes].all():
         node = int(nodes[~known[nodes]][0])
@@ -40,21 +71,21 @@ def read_labels(y: Any, mask: Any, num_classes: int | None) -> Tensor:
         if num_classes not in (None, y.size(1)):
             raise ValueError(f"'y' has {y.size(1)} columns, but 'num_classes' is {num_classes}")
         labels = y.new_zeros(y.shape).index_put_((nodes,), y[nodes])
-        return require_range(labels, 0, "'y' has a negative, NaN or infinite value in row {}")
+        require_range(labels, 0, "'y' has a negative, NaN or infinite value in row {}")
+        return Labels(nodes, y[nodes], torch.arange(y.size(1), device=y.device), y.size(1))
 
     needed = int(y[nodes].max()) + 1 if len(nodes) else 0
     if num_classes is not None and needed > num_classes:
         raise ValueError(f"'y' holds the class {needed - 1}, but 'num_classes' is {num_classes}")
     if num_classes is None and needed > max(len(y), MOST_UNUSED):
         raise ValueError(f"'y' holds the class {needed - 1}; number the classes from 0")
-    labels = y.new_zeros(len(y), num_classes or needed, dtype=torch.bool)
-    labels[nodes, y[nodes]] = True
-    return labels
+    classes = y[nodes].unique()
+    return Labels(nodes, y[nodes, None] == classes, classes, num_classes or needed)
 
 
-def read_prior(prior: Any, labels: Tensor, batch: Tensor) -> Tensor:
-    """Return class proportions `[graphs, C]`."""
-    num_graphs, num_classes = count_graphs(batch), labels.size(1)
+def read_prior(prior: Any, labels: Labels, batch: Tensor, halo: Halo | None) -> Tensor:
+    """Return each graph's proportions of `labels.classes`."""
+    num_graphs, num_classes = max(count_graphs(batch), 1), labels.num_classes
     try:
         prior = prior if isinstance(prior, Tensor) else torch.from_numpy(np.array(prior, float))
     except (TypeError, ValueError) as error:
@@ -67,10 +98,9 @@ def read_prior(prior: Any, labels: Tensor, batch: Tensor) -> Tensor:
         )
     prior = prior.cpu().double()
     prior = require_range(prior, 0, "'class_prior' has a negative, NaN or infinite value at {}")
-    prior = torch.nn.functional.normalize(prior, p=1, dim=-1, eps=1e-300).to(labels.dtype)
-    prior = prior.to(labels.device)
-    prior = prior.expand(num_graphs, num_classes)
-    if ((labels > 0) & (prior == 0)[batch]).any():
+    prior = torch.nn.functional.normalize(prior, p=1, dim=-1, eps=1e-300).to(labels.rows.dtype)
+    prior = prior.to(batch.device).expand(num_graphs, num_classes)[:, labels.classes]
+    if reduced(((labels.rows > 0) & (prior == 0)[batch[labels.nodes]]).sum(), halo):
         raise ValueError("'class_prior' is 0 for a class that has a label")
     return prior
 
@@ -95,6 +125,6 @@ def read_mask(name: str, mask: Any, y: Tensor) -> Tensor:
 def best_class(scores: Tensor) -> Tensor:
     """Each row's best class, or -1 for a row of zeros."""
     if scores.numel() == 0:
-        return scores.new_empty(0, dtype=torch.long)
+        return scores.new_full((len(scores),), -1, dtype=torch.long)
     best, index = scores.max(1)
     return index.masked_fill_(best == 0, -1)

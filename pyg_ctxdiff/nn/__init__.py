@@ -1,8 +1,10 @@
 """`MessagePassing` layers."""
 
+from pyg_ctxdiff.nn.base import FusedMessagePassing
 from pyg_ctxdiff.nn.diffusion.affinity import KNNAffinity
 from pyg_ctxdiff.nn.diffusion.consistent import ConsistentDiffusivity
 from pyg_ctxdiff.nn.diffusion.context_diffusion import ContextDiffusion
+from pyg_ctxdiff.nn.diffusion.diffusivity import Diffusivity
 from pyg_ctxdiff.nn.diffusion.divergence import GraphDivergence
 from pyg_ctxdiff.nn.diffusion.gradient import GraphGradient
 from pyg_ctxdiff.nn.diffusion.laplacian import AnisotropicLaplacian
@@ -12,15 +14,18 @@ from pyg_ctxdiff.nn.diffusion.smooth import SmoothDiffusivity
 from pyg_ctxdiff.nn.edge_labels.edge_label_update import EdgeLabelUpdate
 from pyg_ctxdiff.nn.edge_labels.edge_normalized_conv import EdgeNormalizedConv
 from pyg_ctxdiff.nn.level_set.level_set_step import LevelSetStep
-from pyg_ctxdiff.nn.points.offset_attention import OffsetAttention
-from pyg_ctxdiff.nn.tmd.tmd_layer import TMDLayer
+from pyg_ctxdiff.nn.offset_attention import OffsetAttention
+from pyg_ctxdiff.nn.poisson.propagation import PoissonPropagation
+from pyg_ctxdiff.nn.tmd_layer import TMDLayer
 
 __all__ = [
     "AnisotropicLaplacian",
     "ConsistentDiffusivity",
     "ContextDiffusion",
+    "Diffusivity",
     "EdgeLabelUpdate",
     "EdgeNormalizedConv",
+    "FusedMessagePassing",
     "GraphDivergence",
     "GraphGradient",
     "KNNAffinity",
@@ -28,6 +33,7 @@ __all__ = [
     "LocalMatchDiffusivity",
     "OffsetAttention",
     "PlainDiffusivity",
+    "PoissonPropagation",
     "SmoothDiffusivity",
     "TMDLayer",
 ]

@@ -1,121 +1,97 @@
-"""What every layer shares: the choice between its two paths, and how it reads node values."""
+"""The base of every layer, and the one place that chooses between its two paths."""
 
-import math
+from __future__ import annotations
+
 from typing import Any
 
-import torch
 from torch import Tensor
-from torch.nn import Linear, Module, ModuleList, ReLU, Sequential
-from torch_geometric.nn import BatchNorm, MessagePassing
+from torch_geometric.nn import MessagePassing
 
-from pyg_ctxdiff._checks import check_tensor, require_range
-from pyg_ctxdiff.graph.points import LARGEST
+from pyg_ctxdiff._checks import check_finite
+from pyg_ctxdiff._features import as_matrix, check_features, widen  # noqa: F401 (Released names.)
+from pyg_ctxdiff._foreign import has_message_hooks, is_transformed
+from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, edge_weights, prepare_for
+from pyg_ctxdiff.graph.halo import exchanged
 
 
 class FusedMessagePassing(MessagePassing):
-    """A layer that `message` and `edge_update` define, and that fused primitives compute.
+    """A layer that `message` and `edge_update` define, and that the functions of `ops` compute.
 
-    The `message` path runs when `fuse` is False, and whenever PyG needs to see the messages.
+    Give `propagate` a prepared graph, and it calls `message_and_aggregate(graph, ...)` in place of
+    `message` and the aggregation. Likewise `edge_updater` calls `fused_edge_update(graph, ...)` in
+    place of `edge_update`. Both get those keyword arguments that they name. A layer without such
+    a method, or one that gets a plain `edge_index`, works as any `MessagePassing` does.
+
+    Args:
+        fuse: Use the fused methods. The attribute of this name can be changed later.
+        aggr: The aggregation of the `message` path.
+
+    Example:
+        >>> import torch
+        >>> from pyg_ctxdiff import ops
+        >>> class NeighborSum(FusedMessagePassing):
+        ...     def forward(self, x, edge_index):
+        ...         values, graph, _ = self.read(x, edge_index)
+        ...         return self.propagate(graph, x=values)
+        ...     def message_and_aggregate(self, graph, x):
+        ...         return ops.neighbor_sum(x, None, graph)
+        >>> NeighborSum()(torch.eye(2), torch.tensor([[0], [1]])).tolist()
+        [[0.0, 0.0], [1.0, 0.0]]
     """
 
-    def __init__(self, fuse: bool, aggr: str = "sum") -> None:
+    def __init__(self, fuse: bool = True, aggr: str = "sum") -> None:
         super().__init__(aggr=aggr, node_dim=0)
         self.fuse = fuse
+        if hasattr(self, "fused_edge_update"):
+            self.inspector.inspect_signature(self.fused_edge_update, exclude=[0])
+        self._has_fused_message = self.inspector.implements("message_and_aggregate")
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # PyG replaces these two with generated code, unless the class itself defines them.
+        cls.propagate, cls.edge_updater = cls.propagate, cls.edge_updater  # type: ignore[method-assign]
 
     @property
-    def _fused(self) -> bool:
-        hooks = (
-            self._propagate_forward_pre_hooks,
-            self._propagate_forward_hooks,
-            self._message_forward_pre_hooks,
-            self._message_forward_hooks,
-            self._aggregate_forward_pre_hooks,
-            self._aggregate_forward_hooks,
-            self._edge_update_forward_pre_hooks,
-            self._edge_update_forward_hooks,
-        )
-        return self.fuse and not self.explain and not any(len(hook) for hook in hooks)
+    def uses_kernels(self) -> bool:
+        """False with `fuse=False`, and while an `Explainer`, a hook or `torch.func` must see in."""
+        return self.fuse and not (self.explain or has_message_hooks(self) or is_transformed())
 
-    def _refuse_edge_mask(self, edge_index: Any) -> None:
-        """For layers that build edges of their own when they are given none."""
-        if edge_index is None and self.explain:
-            raise ValueError(
-                f"{type(self).__name__} got no 'edge_index' for an edge mask to weigh; pass one, "
-                "or set the layer's 'explain' to False before explaining the model"
-            )
+    _fused = uses_kernels  # A released name.
 
+    @staticmethod
+    def read(
+        x: Tensor, edge_index: Adjacency, edge_weight: Tensor | None = None, *, name: str = "x"
+    ) -> tuple[Tensor, Graph, Tensor]:
+        """Check a layer's input, and bring it into one form.
 
-def ignore_edge_masks(*modules: Module | None) -> None:
-    """Tell `Explainer` that these layers run on a graph of their own, which no mask would fit."""
-    for layer in ModuleList(filter(None, modules)).modules():
-        if isinstance(layer, MessagePassing):
-            layer.explain = False
+        Args:
+            x: Finite floats `[N, *]`.
+            edge_index: Any form of graph that `graph.prepare` takes.
+            edge_weight: Non-negative weights `[E]`.
+            name: What errors call `x`.
 
+        Returns:
+            `x` as a matrix in at least float32, the prepared graph, and the weights in that dtype:
+            those given, those of a sparse matrix, or ones.
+        """
+        values = check_finite(name, as_matrix(name, x))
+        graph = prepare_for(values, edge_index)
+        return values, graph, edge_weights(graph, edge_weight, values)
 
-def as_matrix(name: str, values: Any) -> Tensor:
-    """View float values `[N, *]` as `[N, channels]`, widening half precision to float32."""
-    check_tensor(name, values)
-    if not values.is_floating_point():
-        raise TypeError(f"'{name}' must hold floating-point numbers (got {values.dtype})")
-    if values.dim() == 0:
-        raise ValueError(f"'{name}' must have at least one dimension (got a scalar)")
-    return widen(values.reshape(values.size(0), math.prod(values.shape[1:])))
+    def propagate(self, edge_index: Any, size: Any = None, **inputs: Any) -> Tensor:
+        if not isinstance(edge_index, Graph):
+            return super().propagate(edge_index, size, **inputs)
+        graph, pick = edge_index, self.inspector.collect_param_data
+        if self._has_fused_message and self.uses_kernels:
+            out = self.message_and_aggregate(graph, **pick("message_and_aggregate", inputs))
+            return self.update(out, **pick("update", inputs))
+        out = super().propagate(graph.edge_index, (graph.num_nodes,) * 2, **inputs)
+        return exchanged(out, graph.halo)
 
-
-def check_features(
-    name: str, x: Any, channels: int | None = None, device: torch.device | None = None
-) -> Tensor:
-    """Return finite float features `[N, channels]` as they are."""
-    check_tensor(name, x, device)
-    if not x.is_floating_point():
-        raise TypeError(f"'{name}' must hold floating-point numbers (got {x.dtype})")
-    if x.dim() != 2 or channels not in (None, x.size(1)):
-        wanted = "channels" if channels is None else channels
-        raise ValueError(f"'{name}' must have shape [N, {wanted}] (got {list(x.shape)})")
-    limit = LARGEST if x.dtype == torch.float64 else 1e15  # Sums of squares must not overflow.
-    message = f"'{name}' has a NaN or infinite value in row {{}}, or one beyond {limit:g}"
-    return require_range(x, -limit, message, limit)
-
-
-def weight_dtype(module: Module, default: Tensor) -> torch.dtype:
-    for parameter in module.parameters():  # torch 2.8 cannot compile `next` with a default.
-        return parameter.dtype
-    return default.dtype
-
-
-def check_dtype(name: str, x: Tensor, module: Module) -> None:
-    """Refuse features that the module's weights cannot multiply."""
-    dtype = weight_dtype(module, x)
-    cast = torch.is_autocast_enabled(x.device.type) and torch.float64 not in (dtype, x.dtype)
-    if x.dtype != dtype and not cast:
-        raise TypeError(f"'{name}' is {x.dtype}, but the weights are {dtype}; convert one of them")
-
-
-def dense_block(in_channels: int, out_channels: int) -> Sequential:
-    """A linear layer, batch normalisation and ReLU."""
-    norm = BatchNorm(out_channels, allow_single_element=True)
-    return Sequential(Linear(in_channels, out_channels, bias=False), norm, ReLU(inplace=True))
-
-
-def widen(values: Tensor) -> Tensor:
-    return values if values.dtype == torch.float64 else values.float()
-
-
-def normalize_rows(values: Tensor) -> Tensor:
-    """Scale non-negative rows to sum to 1. Rows of zeros stay."""
-    total = values.sum(1, keepdim=True)
-    return values / torch.where(total > 0, total, 1)
-
-
-def bound(values: Tensor, low: float | Tensor, high: float | Tensor) -> Tensor:
-    """`clamp`, for values that may sit exactly on a bound. There they keep their whole gradient,
-    of which `clamp` passes all, half or none, depending on the version of torch."""
-    if not values.requires_grad:
-        return values.clamp(low, high)  # type: ignore[arg-type]
-    return torch.where(values < low, low, torch.where(values > high, high, values))
-
-
-def safe_sqrt(values: Tensor) -> Tensor:
-    """The square root, with a gradient of 0 in place of NaN at 0."""
-    positive = values > 0
-    return torch.where(positive, values, 1).sqrt() * positive
+    def edge_updater(self, edge_index: Any, size: Any = None, **inputs: Any) -> Tensor:
+        if not isinstance(edge_index, Graph):
+            return super().edge_updater(edge_index, size, **inputs)
+        graph, pick = edge_index, self.inspector.collect_param_data
+        if hasattr(self, "fused_edge_update") and self.uses_kernels:
+            return self.fused_edge_update(graph, **pick("fused_edge_update", inputs))
+        return super().edge_updater(graph.edge_index, (graph.num_nodes,) * 2, **inputs)

@@ -4,7 +4,7 @@ from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
 from pyg_ctxdiff._checks import check_share
-from pyg_ctxdiff.graph.points import check_points
+from pyg_ctxdiff._features import check_points
 from pyg_ctxdiff.graph.sampling import fps
 from pyg_ctxdiff.transforms.edges import drop_edges, refuse_batch
 

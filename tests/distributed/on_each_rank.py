@@ -10,10 +10,19 @@ import torch.distributed as dist
 from sklearn.datasets import load_digits
 from torch.testing import assert_close
 
+from pyg_ctxdiff import ops
 from pyg_ctxdiff.distributed import Shard, ShardedLabelPropagation, knn_affinity, partition
 from pyg_ctxdiff.graph import knn_graph
 from pyg_ctxdiff.models import ContextLabelPropagation
-from pyg_ctxdiff.nn import KNNAffinity
+from pyg_ctxdiff.nn import Diffusivity, KNNAffinity
+
+
+class Crowded(Diffusivity):
+    """A user's diffusivity that sums over neighbours twice, and knows nothing of shards."""
+
+    def from_similarity(self, q, f, graph):
+        around = ops.neighbor_sum(ops.edge_sum(q, graph), q, graph)
+        return q / (1 + around[graph.edge_index].sum(0) / 50)
 
 
 def mine(rows, cuts=None):
@@ -46,6 +55,7 @@ def ragged_graphs_get_the_scores_of_one_process():
     cases = [
         (ContextLabelPropagation(), None, torch.randint(3, (83,))),
         (ContextLabelPropagation("plain"), [4, 3, 2, 1], torch.randint(2, (83,))),
+        (ContextLabelPropagation(Crowded(1.0)), None, torch.randint(3, (83,))),
         (ContextLabelPropagation(None, fuse=False), None, torch.arange(83) // 40),
     ]
     for model, prior, owner in cases:

@@ -4,8 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pyg_ctxdiff.graph import knn, knn_graph
-from pyg_ctxdiff.graph.search import coarse
-from pyg_ctxdiff.kernels.cpu import candidates
+from pyg_ctxdiff.kernels.search import candidates, coarse
 from tests import reference
 
 pytestmark = pytest.mark.usefixtures("backend")

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pyg_ctxdiff.graph import complete_graph, radius_graph
-from pyg_ctxdiff.graph.search import coarse
+from pyg_ctxdiff.kernels.search import coarse
 from tests import reference, reference_points
 
 pytestmark = pytest.mark.usefixtures("backend")

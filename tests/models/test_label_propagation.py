@@ -105,7 +105,9 @@ def test_unequal_clusters_are_not_forced_to_equal_sizes():
 
 @pytest.mark.parametrize("method", ["poisson", "paper"])
 def test_a_prior_moves_the_border(method):
-    model = ContextLabelPropagation(None, method=method, num_steps=400)
+    model = ContextLabelPropagation(
+        None, method=method, num_steps=400 if method == "paper" else None
+    )
     labels = model.predict(ends(40), graphs.path(40), class_prior=[3, 1])
     assert (labels.diff() >= 0).all()
     assert abs(int((labels == 0).sum()) - 30) <= 1

@@ -40,7 +40,8 @@ def test_divergence_of_the_gradient_is_the_laplacian(problem):
 @pytest.mark.parametrize("step_size", [1.0, 3.5])
 def test_conserves_mass_and_stays_in_range(problem, name, step_size):
     f, edges, w = problem
-    out = nn.ContextDiffusion(name, num_steps=10, step_size=step_size, sigma=3.0)(f, edges, w)
+    sigma = 3.0 if name else 1.0
+    out = nn.ContextDiffusion(name, num_steps=10, step_size=step_size, sigma=sigma)(f, edges, w)
     degree = ref.dense(edges, w, 30).sum(1)
     assert_close(degree @ out, degree @ f)
     assert (out <= f.amax(0)).all()

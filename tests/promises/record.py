@@ -15,11 +15,11 @@ from torch.nn import Linear
 from pyg_ctxdiff import graph, models, nn
 
 FOLDER = Path(__file__).parent
+BASE = nn.FusedMessagePassing
 SIGNATURES = FOLDER / "signatures.json"
-MODULES = "distributed episodes estimator graph inspection models nn transforms".split()  # noqa: SIM905
-# PyG calls the first three, and generates the others.
-HOOKS = ("message", "edge_update", "explain_message")
-HOOKS += ("propagate", "collect", "edge_updater", "edge_collect")
+MODULES = "distributed episodes estimator exceptions graph inspection models nn ops transforms"
+# The steps that a layer defines for `propagate` and `edge_updater` to call.
+HOOKS = ("message", "message_and_aggregate", "edge_update", "fused_edge_update", "explain_message")
 
 # Each trainable module, and the inputs that it is called with.
 TRAINABLE = {
@@ -50,7 +50,7 @@ TRAINABLE = {
 
 def public():
     """Yield the dotted name and the object of each public function, class, method and property."""
-    for name in MODULES:
+    for name in MODULES.split():
         module = importlib.import_module(f"pyg_ctxdiff.{name}")
         for export in module.__all__:
             value = getattr(module, export)
@@ -58,14 +58,19 @@ def public():
             for member, part in inspect.getmembers(value) if inspect.isclass(value) else ():
                 function = getattr(part, "fget", part)
                 ours = inspect.isfunction(function) and function.__module__.startswith("pyg_ctx")
-                if ours and not member.startswith("_") and member not in HOOKS:
+                inherited = value is not BASE and member in vars(BASE)
+                if ours and not inherited and not member.startswith("_") and member not in HOOKS:
                     yield f"{name}.{export}.{member}", part
 
 
 def parameters(value):
     """Each parameter as text, such as `k=10`, with a `*` before those that are keyword-only."""
-    if isinstance(value, property) or value is graph.Graph:  # Only `prepare` builds a Graph.
+    if isinstance(value, property) or value in (graph.Graph, graph.Halo, models.PropagationResult):
+        return []  # Users build none of these themselves.
+    if inspect.isclass(value) and issubclass(value, Warning):
         return []
+    if value is models.PropagationSettings:  # Its defaults may become more accurate.
+        return [f"*{name}" for name in inspect.signature(value).parameters]
     found = (p for p in inspect.signature(value).parameters.values() if p.name[0] != "_")
     return ["*" * (p.kind == p.KEYWORD_ONLY) + str(p.replace(annotation=p.empty)) for p in found]
 

@@ -2,7 +2,9 @@
 
 import gzip
 import json
+import pickle
 
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
@@ -36,11 +38,33 @@ def test_results_keep_their_fields():
     assert {"edge_index", "num_nodes", "edge_weight"} <= set(Graph.__dataclass_fields__)
 
 
+PROGRAMS = json.loads((FOLDER / "programs-1.json").read_text(encoding="utf-8"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", PROGRAMS)
+def test_a_program_from_a_released_manual_runs(page, tmp_path, monkeypatch):
+    pytest.importorskip("matplotlib.pyplot").switch_backend("agg")
+    monkeypatch.chdir(tmp_path)
+    with torch.device("cpu"):
+        exec("\n".join(PROGRAMS[page]), {"__name__": "__main__"})
+
+
+@pytest.mark.filterwarnings("ignore:Trying to unpickle")  # From another scikit-learn.
+def test_a_stored_estimator_predicts_what_it_did():
+    with gzip.open(FOLDER / "estimators-1.pickle.gz") as file:
+        stored = pickle.load(file)
+    for model, rows, probabilities, labels in stored:
+        np.testing.assert_allclose(model.predict_proba(rows), probabilities, atol=1e-6)
+        assert model.transduction_.tolist() == labels
+        assert model.fit(model.X_, labels).transduction_.tolist() == labels
+
+
 def test_every_trainable_module_has_a_checkpoint():
     layers = (make() for make, _ in LAYERS.values())
     trainable = {type(layer) for layer in layers if list(layer.parameters())}
     assert trainable == {type(make()) for make, _ in TRAINABLE.values()}
-    assert {path.name for path in FOLDER.glob("*.gz")} == {f"{name}.pt.gz" for name in TRAINABLE}
+    assert {path.name for path in FOLDER.glob("*.pt.gz")} == {f"{name}.pt.gz" for name in TRAINABLE}
 
 
 @pytest.mark.smoke

@@ -111,6 +111,12 @@ CASES = [
         dense.tmd,
         rough="grad",
     ),
+    Case(
+        "PoissonPropagation",
+        _fixed(nn.PoissonPropagation, leak=2.0, tol=1e-6),
+        "x edge_index edge_weight",
+        rough="value grad",
+    ),
     Case("EdgeNormalizedConv", _conv, "x edge_index edge_attr", dense=dense.conv),
     Case("EdgeLabelUpdate", nn.EdgeLabelUpdate, "x edge_index edge_attr", rough="grad"),
     Case("LevelSetStep on a grid", _fixed(nn.LevelSetStep), "phi x", _level_set),

@@ -1,6 +1,7 @@
 """The CPU back end: Numba kernels, compiled on first use and cached on disk."""
 
-from pyg_ctxdiff.kernels.cpu.candidates import exact_sqdist
+from pyg_ctxdiff.kernels.cpu.contour import clamped_steps
+from pyg_ctxdiff.kernels.cpu.distances import exact_sqdist
 from pyg_ctxdiff.kernels.cpu.one_hop import (
     difference_sum,
     edge_dot,
@@ -9,6 +10,7 @@ from pyg_ctxdiff.kernels.cpu.one_hop import (
     edge_sum,
     neighbor_sum,
 )
+from pyg_ctxdiff.kernels.cpu.regions import region_force
 from pyg_ctxdiff.kernels.cpu.sampling import farthest_points
 from pyg_ctxdiff.kernels.cpu.sort import sort_edges
 from pyg_ctxdiff.kernels.cpu.stencil import level_set_step, level_set_step_backward
@@ -17,8 +19,12 @@ from pyg_ctxdiff.kernels.cpu.two_hop import (
     best_match_sum_backward,
     common_neighbor_sum,
 )
+from pyg_ctxdiff.kernels.protocol import Extras
+
+EXTRAS = Extras(steps_per_check=1, region_force=region_force, clamped_steps=clamped_steps)
 
 __all__ = [
+    "EXTRAS",
     "best_match_sum",
     "best_match_sum_backward",
     "common_neighbor_sum",

@@ -12,7 +12,6 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 WIDTH = 16
@@ -44,7 +43,7 @@ def _splat(builder: Any, scalar: Any) -> Any:
 
 def _call(builder: Any, name: str, result: Any, *args: Any, **options: Any) -> Any:
     signature = ir.FunctionType(result, [arg.type for arg in args])
-    function = cgutils.get_or_insert_function(builder.module, signature, name)
+    function = builder.module.globals.get(name) or ir.Function(builder.module, signature, name)
     return builder.call(function, args, **options)
 
 

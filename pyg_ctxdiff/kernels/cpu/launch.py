@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pyg_ctxdiff._foreign import WITHOUT_NUMBA_RUNTIME
 from pyg_ctxdiff.kernels.cpu.threads import run_on_threads
 
 
@@ -27,10 +28,10 @@ kernel = _jit(fastmath={"contract"})
 # Reordered sums vectorise. That pays along a row, but across neighbours it makes slow gathers.
 reordering_kernel = _jit(fastmath={"contract", "reassoc"})
 # Allocates nothing, and so need not count references to its arrays, which threads would fight over.
-borrowing_kernel = _jit(fastmath={"contract"}, _nrt=False)
+borrowing_kernel = _jit(fastmath={"contract"}, **WITHOUT_NUMBA_RUNTIME)
 inlined = numba.njit(inline="always")
 # Inlined by LLVM, which compiles deep nests of helpers much faster than Numba's own inlining does.
-embedded = _jit(fastmath={"contract"}, _nrt=False, forceinline=True, cache=False)
+embedded = _jit(fastmath={"contract"}, forceinline=True, cache=False, **WITHOUT_NUMBA_RUNTIME)
 
 # Waking a thread costs about as much as this many multiply-adds.
 _WORK_PER_THREAD = 1 << 21

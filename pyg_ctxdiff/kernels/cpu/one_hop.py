@@ -25,8 +25,8 @@ def edge_dot(a: Tensor, b: Tensor, rows: Rows) -> Tensor:
     return _fill(a.new_empty(len(rows.col)), _edge_dot, rows, a, b)
 
 
-def edge_sqdist(x: Tensor, rows: Rows) -> Tensor:
-    return _fill(x.new_empty(len(rows.col)), _edge_sqdist, rows, x)
+def edge_sqdist(a: Tensor, b: Tensor, rows: Rows) -> Tensor:
+    return _fill(a.new_empty(len(rows.col)), _edge_sqdist, rows, a, b)
 
 
 def edge_sum(w: Tensor, rows: Rows) -> Tensor:
@@ -79,11 +79,11 @@ def _edge_dot(start: int, stop: int, out: ndarray, a: ndarray, b: ndarray, rows:
 
 
 @kernel
-def _edge_sqdist(start: int, stop: int, out: ndarray, x: ndarray, rows: Any) -> None:
+def _edge_sqdist(start: int, stop: int, out: ndarray, a: ndarray, b: ndarray, rows: Any) -> None:
     order, ptr, col, edge = rows
     for i in order[start:stop]:
         for p in range(ptr[i], ptr[i + 1]):
-            out[edge[p]] = sqdist(x, i, col[p])
+            out[edge[p]] = sqdist(a, i, b, col[p])
 
 
 @kernel
@@ -107,10 +107,10 @@ def _edge_max(start: int, stop: int, out: ndarray, w: ndarray, rows: Any) -> Non
 
 
 @inlined
-def sqdist(x: ndarray, i: int, j: int) -> float:
-    difference = load(x, i, 0) - load(x, j, 0)
+def sqdist(a: ndarray, i: int, b: ndarray, j: int) -> float:
+    difference = load(a, i, 0) - load(b, j, 0)
     acc = difference * difference
-    for c in range(WIDTH, x.shape[1], WIDTH):
-        difference = load(x, i, c) - load(x, j, c)
+    for c in range(WIDTH, a.shape[1], WIDTH):
+        difference = load(a, i, c) - load(b, j, c)
         acc = acc + difference * difference
     return total(acc)

@@ -5,20 +5,14 @@ from any other pool. So the function runs on those very threads, where the OpenM
 Numba's `parallel=True` is no way out: it aborts in forked `DataLoader` workers.
 """
 
-import ctypes
 import functools
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-import torch
+from pyg_ctxdiff._foreign import openmp_team
 
-_Callback = ctypes.CFUNCTYPE(None, ctypes.py_object)
-_fork_team = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)  # On Linux.
-if _fork_team is not None:
-    _fork_team.argtypes = (_Callback, ctypes.py_object, ctypes.c_uint, ctypes.c_uint)
-    _fork_team.restype = None
-_call = _Callback(lambda function: function())
+_fork_team = openmp_team()
 
 
 def run_on_threads(function: Callable[[], None], num_threads: int) -> None:
@@ -32,7 +26,7 @@ def run_on_threads(function: Callable[[], None], num_threads: int) -> None:
             errors.append(error)
 
     if _fork_team is not None:
-        _fork_team(_call, guarded, num_threads, 0)
+        _fork_team(guarded, num_threads)
     else:
         helpers = [_pool(os.getpid()).submit(guarded) for _ in range(num_threads - 1)]
         guarded()

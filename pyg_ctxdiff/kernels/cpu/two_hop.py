@@ -58,9 +58,9 @@ def _common_neighbor_sum(
 @inlined
 def _nearest(x: ndarray, k: int, j: int, ptr: ndarray, col: ndarray) -> tuple[int, float]:
     """The node of N[j] that is nearest to k, and its squared distance."""
-    match, best = np.int64(j), sqdist(x, k, j)
+    match, best = np.int64(j), sqdist(x, k, x, j)
     for p in range(ptr[j], ptr[j + 1]):
-        distance = sqdist(x, k, col[p])
+        distance = sqdist(x, k, x, col[p])
         if distance < best:
             match, best = np.int64(col[p]), distance
     return int(match), best

@@ -18,8 +18,12 @@ from pyg_ctxdiff.kernels.portable import (
     exact_sqdist,
     sort_edges,
 )
+from pyg_ctxdiff.kernels.protocol import Extras
+
+EXTRAS = Extras(plain_step=plain_step)
 
 __all__ = [
+    "EXTRAS",
     "best_match_sum",
     "best_match_sum_backward",
     "common_neighbor_sum",
@@ -33,6 +37,5 @@ __all__ = [
     "level_set_step",
     "level_set_step_backward",
     "neighbor_sum",
-    "plain_step",
     "sort_edges",
 ]

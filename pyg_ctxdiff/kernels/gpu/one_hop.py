@@ -24,8 +24,8 @@ def edge_dot(a: Tensor, b: Tensor, rows: Rows) -> Tensor:
     return _to_edges(a, b, rows, subtract=False)
 
 
-def edge_sqdist(x: Tensor, rows: Rows) -> Tensor:
-    return _to_edges(x, x, rows, subtract=True)
+def edge_sqdist(a: Tensor, b: Tensor, rows: Rows) -> Tensor:
+    return _to_edges(a, b, rows, subtract=True)
 
 
 def edge_sum(w: Tensor, rows: Rows) -> Tensor:

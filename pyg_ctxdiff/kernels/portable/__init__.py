@@ -16,8 +16,12 @@ from pyg_ctxdiff.kernels.portable.edges import (
     sort_edges,
 )
 from pyg_ctxdiff.kernels.portable.stencil import level_set_step, level_set_step_backward
+from pyg_ctxdiff.kernels.protocol import Extras
+
+EXTRAS = Extras()
 
 __all__ = [
+    "EXTRAS",
     "best_match_sum",
     "best_match_sum_backward",
     "common_neighbor_sum",

@@ -69,8 +69,8 @@ def edge_dot(a: Tensor, b: Tensor, rows: Rows) -> Tensor:
     return _map_edges(lambda i, j: a[i].mul_(b[j]).sum(1), a, rows)
 
 
-def edge_sqdist(x: Tensor, rows: Rows) -> Tensor:
-    return _map_edges(lambda i, j: x[i].sub_(x[j]).square_().sum(1), x, rows)
+def edge_sqdist(a: Tensor, b: Tensor, rows: Rows) -> Tensor:
+    return _map_edges(lambda i, j: a[i].sub_(b[j]).square_().sum(1), a, rows)
 
 
 def exact_sqdist(x: Tensor, y: Tensor, query: Tensor, index: Tensor) -> Tensor:
@@ -84,7 +84,7 @@ def exact_sqdist(x: Tensor, y: Tensor, query: Tensor, index: Tensor) -> Tensor:
 
 
 def farthest_points(x: Tensor, ptr: Tensor, start: Tensor, out_ptr: Tensor) -> Tensor:
-    """Sample all graphs in step. Graph g has the rows from `ptr[g]`, and fills `out_ptr[g]` on."""
+    """Sample all graphs in step."""
     if len(x) == 0:
         return start
     graph, count = torch.repeat_interleave(ptr.diff(), output_size=len(x)), out_ptr.diff()

@@ -1,5 +1,4 @@
 import math
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -10,14 +9,15 @@ from torch.nn import Module
 from torch_geometric.data import Data
 
 from pyg_ctxdiff._checks import check_choice, check_count, check_positive
-from pyg_ctxdiff.kernels.dispatch import on_cpu
-from pyg_ctxdiff.kernels.scheme import Scheme
+from pyg_ctxdiff.exceptions import ConvergenceWarning, warn
 from pyg_ctxdiff.models.contour.images import Images, check_images
 from pyg_ctxdiff.models.contour.start import SHAPES, edge_stopping, opposes, shape_mask, survey
 from pyg_ctxdiff.nn import LevelSetStep
-from pyg_ctxdiff.nn.base import bound, ignore_edge_masks
+from pyg_ctxdiff.nn.explain import ignore_edge_masks
 from pyg_ctxdiff.nn.level_set.domain import grid_domain
 from pyg_ctxdiff.nn.level_set.regions import Regions
+from pyg_ctxdiff.nn.numerics import bound
+from pyg_ctxdiff.ops.steps import Scheme, clamped_steps
 
 _EPS = 1e-4  # A sharp H, whose tails would otherwise drown a small object's mean.
 _STEPS_PER_CHECK = 5
@@ -112,7 +112,7 @@ class ChanVese(Module):
                     moving.remove(k)
         if moving and self.tol and self.num_steps:
             message = f"The contours of the images {moving} still move; raise 'num_steps' or 'tol'"
-            warnings.warn(message, stacklevel=2)
+            warn(message, ConvergenceWarning)
         return images.write(torch.cat([images.pixels[0, :0], *(p.phi.flatten() for p in problems)]))
 
     def _pose(self, image: Tensor, start: Tensor | str | None) -> _Problem:
@@ -150,23 +150,16 @@ class ChanVese(Module):
         """A function that takes so many steps from each image's φ."""
         first, step = problems[0].image, self.step
         lambdas = first.new_tensor([self.lambda1, self.lambda2])
-        if (
-            step._fused
-            and on_cpu(first)
-            and first.dtype == torch.float32
-            and not first.requires_grad
-        ):
-            from pyg_ctxdiff.kernels.cpu.contour import clamped_steps
-
+        if step.uses_kernels and (kernel := clamped_steps(first)):
             scheme = Scheme(step.step_size, step.eps, step.eta, step.length == "gradient")
             fixed = [(p.mu.contiguous(), p.image, lambdas, scheme) for p in problems]
             return lambda phis, count: [
-                clamped_steps(phi, *rest, count) for phi, rest in zip(phis, fixed, strict=True)
+                kernel(phi, *rest, count) for phi, rest in zip(phis, fixed, strict=True)
             ]
 
         sizes = [problem.phi.shape for problem in problems]
         mu = torch.cat([problem.mu.flatten() for problem in problems])
-        domain = grid_domain(torch.tensor(sizes, device="cpu"), mu, step._fused)
+        domain = grid_domain(torch.tensor(sizes, device="cpu"), mu, step.uses_kernels)
         regions = Regions(domain, torch.cat([p.image.flatten(1) for p in problems], 1), *lambdas)
 
         def advance(phis: list[Tensor], count: int) -> list[Tensor]:

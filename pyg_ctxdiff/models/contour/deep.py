@@ -8,11 +8,13 @@ from torch_geometric.data import Data
 from torch_geometric.nn.inits import reset
 
 from pyg_ctxdiff._checks import check_batch, check_count, check_share
+from pyg_ctxdiff._features import check_features, weight_dtype
+from pyg_ctxdiff.exceptions import warn_unused
 from pyg_ctxdiff.models.contour.color_encoder import ColorEncoder
 from pyg_ctxdiff.models.contour.images import Images, check_images
 from pyg_ctxdiff.models.contour.unet import UNet
 from pyg_ctxdiff.nn import LevelSetStep, TMDLayer
-from pyg_ctxdiff.nn.base import check_features, ignore_edge_masks, weight_dtype
+from pyg_ctxdiff.nn.explain import ignore_edge_masks
 from pyg_ctxdiff.nn.level_set.domain import grid_domain
 from pyg_ctxdiff.nn.level_set.regions import Regions
 
@@ -75,6 +77,8 @@ class DeepActiveContour(Module):
         self.ndim = ndim
         self.feature_channels = check_count("feature_channels", feature_channels, minimum=0)
         self.num_steps = check_count("num_steps", num_steps, minimum=0)
+        if num_steps == 0:
+            warn_unused("with num_steps=0", color_encoder=color_encoder, tmd=tmd)
         self.encoder = UNet(in_channels, 4 + feature_channels, ndim) if encoder is None else encoder
         self.weights = None if weight_maps else Parameter(torch.zeros(3, 1))
         constants = ColorEncoder(in_channels + feature_channels) if color_encoder else None
@@ -149,13 +153,14 @@ class DeepActiveContour(Module):
         self, images: Images, group: Tensor | None, hold_weights: bool = False
     ) -> tuple[Tensor, ...]:
         """The `_MAPS`, each `[N]`."""
+        warn_unused("without 'tmd'", group=group is not None and self.tmd is None)
         group = check_batch("group", group, len(images.sizes), images.pixels.device)
         start, weights, features = self._encode(images).split([1, 3, self.feature_channels])
         weights = weights if self.weights is None else self.weights.to(start).expand_as(weights)
         weights = weights.detach() if hold_weights else weights
         mu, (lambda1, lambda2) = F.softplus(weights[0]), F.softplus(weights[1:] - 1)
         phi = phi0 = _GAIN * start[0]
-        domain = grid_domain(images.shapes, phi, self.step._fused)
+        domain = grid_domain(images.shapes, phi, self.step.uses_kernels)
         values = torch.cat([_CONTRAST * images.pixels, features.tanh()])
         regions = Regions(domain, values, lambda1, lambda2)
         for _ in range(self.num_steps):

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from pyg_ctxdiff._checks import check_finite, check_tensor
+from pyg_ctxdiff._features import widen
 from pyg_ctxdiff.graph.grid import check_shapes
-from pyg_ctxdiff.nn.base import widen
 
 
 @dataclass(frozen=True)

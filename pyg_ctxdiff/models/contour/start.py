@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from pyg_ctxdiff._devices import on_host_if_limited
-from pyg_ctxdiff.nn.base import bound
+from pyg_ctxdiff.nn.numerics import bound
 
 SHAPES = ("ball", "box", "checkerboard")
 _SAMPLE = 1 << 13  # Pixels that an order statistic is taken from.

@@ -10,9 +10,9 @@ from torch.nn import LeakyReLU, Linear, Module, Parameter, Sequential
 from torch.nn.functional import layer_norm
 from torch_geometric.nn.inits import reset
 
+from pyg_ctxdiff._features import weight_dtype
 from pyg_ctxdiff.graph import Graph
 from pyg_ctxdiff.nn import EdgeLabelUpdate, EdgeNormalizedConv, TMDLayer
-from pyg_ctxdiff.nn.base import weight_dtype
 
 
 class Block(Module):

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pyg_ctxdiff import ops
 from pyg_ctxdiff.graph import Graph, complete_graph, prepare
-from pyg_ctxdiff.kernels import edge_dot
 
 
 class Layout(NamedTuple):
@@ -34,7 +34,7 @@ def lay_out(
 def first_edge_labels(layout: Layout) -> Tensor:
     """(1, 0) between supports of one class, (0, 1) between others, and else (½, ½)."""
     both_known = layout.labels.any(1)[layout.graph.edge_index].all(0)
-    same = edge_dot(layout.labels, layout.labels, *layout.graph._csr).clamp(max=1)
+    same = ops.edge_dot(layout.labels, layout.labels, layout.graph).clamp(max=1)
     same = same.where(both_known, 0.5)
     return torch.stack([same, 1 - same], dim=1)
 

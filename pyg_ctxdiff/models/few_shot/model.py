@@ -18,17 +18,13 @@ from pyg_ctxdiff._checks import (
     check_tensor,
 )
 from pyg_ctxdiff._devices import widest
+from pyg_ctxdiff._features import check_dtype, check_features, widen
 from pyg_ctxdiff.models.few_shot.block import Block
 from pyg_ctxdiff.models.few_shot.layout import Layout, first_edge_labels, lay_out
 from pyg_ctxdiff.models.few_shot.readout import class_loss, class_scores, edge_loss
 from pyg_ctxdiff.models.labels import best_class, read_labels, read_mask
-from pyg_ctxdiff.nn.base import (
-    check_dtype,
-    check_features,
-    ignore_edge_masks,
-    normalize_rows,
-    widen,
-)
+from pyg_ctxdiff.nn.explain import ignore_edge_masks
+from pyg_ctxdiff.nn.numerics import normalize_rows
 
 
 class _Run(NamedTuple):
@@ -216,7 +212,7 @@ class FewShotEGNN(Module):
         check_tensor("y", y, x.device)
         if y.shape[:1] != x.shape[:1]:
             raise ValueError(f"'y' must have a row for each of 'x' (got shape {list(y.shape)})")
-        labels = normalize_rows(widest(read_labels(y, mask, num_classes).detach()))
+        labels = normalize_rows(widest(read_labels(y, mask, num_classes).dense(len(y)).detach()))
         query = ~labels.any(1)
         if query_mask is not None:
             asked = read_mask("query_mask", query_mask, y)
@@ -237,7 +233,7 @@ def _truth(y: Tensor, layout: Layout) -> Tensor:
     if not query.any():
         raise ValueError("the loss needs queries: pass 'mask', to say which samples are supports")
     try:
-        truth = read_labels(y, query | layout.labels[: len(y)].any(1), None)
+        truth = read_labels(y, query | layout.labels[: len(y)].any(1), None).dense(len(y))
     except ValueError as error:
         raise ValueError("for the loss, 'y' must hold the class of each query") from error
     return normalize_rows(truth.to(layout.labels.dtype))

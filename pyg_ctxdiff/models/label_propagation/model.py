@@ -1,9 +1,8 @@
 from __future__ import annotations
 
 import copy
-import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,37 +12,34 @@ from torch.nn import Module
 from torch_geometric.data import Batch, Data
 from tqdm import tqdm
 
-from pyg_ctxdiff._checks import check_batch, check_choice, check_count, check_data, check_positive
-from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, edge_weights, prepare_for
-from pyg_ctxdiff.kernels import difference_sum
-from pyg_ctxdiff.models.label_propagation import balance, poisson
-from pyg_ctxdiff.models.label_propagation.poisson import Outcome, PoissonFlow
-from pyg_ctxdiff.models.label_propagation.problem import Problem, split
-from pyg_ctxdiff.models.labels import best_class, read_labels, read_prior
+from pyg_ctxdiff._checks import check_choice, check_count, check_data, check_positive
+from pyg_ctxdiff._foreign import split_like
+from pyg_ctxdiff.exceptions import ConvergenceWarning, UnreachedWarning, warn, warn_unused
+from pyg_ctxdiff.graph.adjacency import Adjacency, prepare_for
+from pyg_ctxdiff.graph.halo import reduced
+from pyg_ctxdiff.models.label_propagation.balance import (
+    ClassSizes,
+    sizes_from_labels,
+    sizes_from_prior,
+)
+from pyg_ctxdiff.models.label_propagation.flow import Flow
+from pyg_ctxdiff.models.label_propagation.inputs import Inputs, from_data, read_inputs
+from pyg_ctxdiff.models.label_propagation.problem import Part, Problem, assemble, split
+from pyg_ctxdiff.models.label_propagation.result import PropagationResult, State, earlier_state
+from pyg_ctxdiff.models.label_propagation.settings import PropagationSettings
 from pyg_ctxdiff.nn import ConsistentDiffusivity, ContextDiffusion
-from pyg_ctxdiff.nn.base import FusedMessagePassing, normalize_rows
 from pyg_ctxdiff.nn.diffusion.resolver import (
     bind,
     check_consistent,
     is_bounded,
     resolve_diffusivity,
 )
+from pyg_ctxdiff.nn.messages import Flux
 
-_DEFAULTS = {"poisson": (poisson.SIGMA, 3), "paper": (0.5, 50)}  # sigma, num_steps
-
-
-@dataclass(frozen=True)
-class _Run:
-    """All that a call found out. Without a contested component there is no problem or outcome."""
-
-    scores: Tensor
-    graph: Graph
-    labelled: Tensor
-    problem: Problem | None = None
-    outcome: Outcome | None = None
+_DEFAULTS = {"poisson": (1.25, 3), "paper": (0.5, 50)}  # sigma, num_steps
 
 
-class ContextLabelPropagation(FusedMessagePassing):
+class ContextLabelPropagation(Flux):
     r"""Label the nodes of a graph from a few labelled ones, by context-guided diffusion.
 
     By default the labels are sources b of a steady flow, as in Poisson learning (Calder et al.,
@@ -70,6 +66,7 @@ class ContextLabelPropagation(FusedMessagePassing):
         step_size: The length of a step of `"paper"`.
         tol: The solver's residual, relative to the sources.
         max_iter: The most iterations of one solve.
+        settings: The other constants of the default method.
         progress: Show a progress bar.
         fuse: Use the fused kernels, not `message`.
 
@@ -90,15 +87,23 @@ class ContextLabelPropagation(FusedMessagePassing):
         step_size: float = 0.5,
         tol: float = 1e-2,
         max_iter: int = 10_000,
+        settings: PropagationSettings | None = None,
         progress: bool = False,
         fuse: bool = True,
     ) -> None:
         super().__init__(fuse)
         self.method = check_choice("method", method, _DEFAULTS)
+        if method == "paper":
+            warn_unused("with method='paper'", tol=tol != 1e-2, max_iter=max_iter != 10_000)
+        else:
+            warn_unused("without method='paper'", step_size=step_size != 0.5)
+            warn_unused("without a diffusivity", num_steps=diffusivity is None and bool(num_steps))
+        if not isinstance(settings, PropagationSettings | None):
+            raise TypeError(f"'settings' must be a PropagationSettings (got {settings!r})")
+        self.settings = settings or PropagationSettings()
         default_sigma, default_steps = _DEFAULTS[method]
-        sigma = default_sigma if sigma is None else sigma
         num_steps = default_steps if num_steps is None else num_steps
-        self.diffusivity = resolve_diffusivity(diffusivity, sigma, fuse=fuse)
+        self.diffusivity = resolve_diffusivity(diffusivity, sigma, default_sigma, fuse=fuse)
         self.consistent = check_consistent(consistent, self.diffusivity)
         self.num_steps = check_count("num_steps", num_steps, minimum=0)
         self.step_size = check_positive("step_size", step_size)
@@ -139,172 +144,198 @@ class ContextLabelPropagation(FusedMessagePassing):
             Scores `[N, C]`. A row sums to 1, or is zero where no label reaches; one warning counts
             such nodes. Labelled nodes keep their labels.
         """
-        return self._run(
-            y, edge_index, mask, edge_weight, batch, num_classes, pos, class_prior
-        ).scores
+        options = {"num_classes": num_classes, "pos": pos, "class_prior": class_prior}
+        return self.solve(y, edge_index, mask, edge_weight, batch=batch, **options).scores
 
     def predict(self, *args: Any, **kwargs: Any) -> Tensor:
         """Return each node's class `[N]`, or -1 where no label reaches. Called like `forward`."""
-        return best_class(self(*args, **kwargs))
-
-    def annotate(self, data: Data, **options: Any) -> Data:
-        """Return a shallow copy of `data` with the results on it, for `pyg_ctxdiff.inspection`.
-
-        They are `scores`, `pred`, the labelled nodes as `train_mask`, and the last `diffusivity`
-        of each edge, which is 1 where no classes competed. `options` are those of `forward`.
-        """
-        check_data(data)
-        run, out = self._run(data, **options), copy.copy(data)
-        if options.get("edge_index") is not None:
-            del out.adj_t, out.edge_weight
-            out.edge_index, out.edge_weight = run.graph.edge_index, run.graph.edge_weight
-        if options.get("edge_weight") is not None:
-            out.edge_weight = options["edge_weight"]
-        out.scores, out.pred, out.train_mask = run.scores, best_class(run.scores), run.labelled
-        out.diffusivity = run.scores.new_ones(run.graph.num_edges)
-        if run.problem is not None and run.outcome is not None:
-            out.diffusivity[:] = run.problem.on_edges_of(run.graph, run.outcome.diffusivity, 1)
-        if isinstance(out, Batch) and out.edge_index is data.edge_index is not None:
-            edges = out._slice_dict["edge_index"]  # So that the batch can be split again.
-            slices = dict.fromkeys(("scores", "pred", "train_mask"), out.ptr.cpu())
-            slices |= {key: edges for key in ("diffusivity", "edge_weight") if key in out}
-            out._slice_dict = out._slice_dict | slices
-            out._inc_dict = out._inc_dict | dict.fromkeys(slices)
-        return out
-
-    def message(self, f_i: Tensor, f_j: Tensor, wq: Tensor) -> Tensor:
-        return wq[:, None] * (f_i - f_j)
+        return self.solve(*args, **kwargs).labels
 
     @torch.no_grad()
     @torch.compiler.disable
-    def _run(
+    def solve(
         self,
         y: Tensor | Data,
         edge_index: Adjacency | None = None,
         mask: Tensor | None = None,
         edge_weight: Tensor | None = None,
+        *,
         batch: Tensor | None = None,
         num_classes: int | None = None,
         pos: Tensor | None = None,
         class_prior: Tensor | Sequence[float] | None = None,
-    ) -> _Run:
-        if isinstance(y, Data):
-            data, y = y, y.y
-            if isinstance(y, Tensor) and y.shape[:1] != (data.get("x", y).size(0),):
-                raise ValueError(f"'y' must have a row per node (got shape {list(y.shape)})")
-            if edge_index is None:
-                edge_index = data.edge_index if "edge_index" in data else data.get("adj_t")
-                if edge_weight is None and "edge_index" in data:
-                    edge_weight = data.edge_weight
-            mask = data.get("train_mask") if mask is None else mask
-            batch = data.batch if batch is None else batch
-            pos = data.get("pos", data.x) if pos is None else pos
+        init: PropagationResult | None = None,
+        quiet: bool = False,
+    ) -> PropagationResult:
+        """Like `forward`, but return all that the call found out.
 
-        labels = read_labels(y, mask, num_classes)
-        graph = prepare_for(labels, edge_index)
-        dtype = _score_dtype(y, graph.edge_weight if edge_weight is None else edge_weight)
-        labels = normalize_rows(labels.to(torch.promote_types(dtype, torch.float32)))
-        weight = edge_weights(graph, edge_weight, labels)
-        batch = _check_graphs(batch, graph)
-        if len(labels) == 0:
-            return _Run(labels.to(dtype), graph, labels.any(1))
-        prior = None if class_prior is None else read_prior(class_prior, labels, batch)
+        Args:
+            init: An earlier result on the same edges, to go on from after labels were added,
+                changed or withdrawn. It solves once more through the earlier diffusivity, which is
+                faster and gives nearly the labels of a fresh start. The call starts afresh anyway
+                once 1% of the nodes have changed class that way, if a component gains or loses a
+                class, if the weights or the model differ, or with `method="paper"`.
+            quiet: Do not warn of unreached nodes or of an early stop. The result shows both.
+        """
+        warn_unused("without 'consistent'", pos=pos is not None and self.consistent is None)
+        given: dict[str, Any] = {
+            "y": y,
+            "edge_index": edge_index,
+            "mask": mask,
+            "edge_weight": edge_weight,
+        }
+        given |= {"batch": batch, "pos": pos}
+        given = from_data(y, given) if isinstance(y, Data) else given
+        pos = given.pop("pos")
+        inputs = read_inputs(**given, num_classes=num_classes, class_prior=class_prior)
+        if self.consistent is not None and inputs.graph.num_nodes:
+            pos = self.consistent._check(pos, inputs.weight, inputs.graph)
+        with torch.autocast(inputs.weight.device.type, enabled=False):
+            result = self._run(inputs, pos, earlier_state(init, inputs, self._signature()))
+        if not quiet:
+            self._warn(result, inputs)
+        return result
 
-        pos = None if self.consistent is None else self.consistent._check(pos, weight, graph)
+    def annotate(self, data: Data, **options: Any) -> Data:
+        """Return a shallow copy of `data` with the results on it, for `pyg_ctxdiff.inspection`.
 
-        scores, problem = split(graph, weight, labels, batch)
-        outcome = None
+        They are `scores`, `pred`, the labelled nodes as `train_mask`, and the last `diffusivity`
+        of each edge, which is 1 where no classes competed. `options` are those of `solve`.
+        """
+        check_data(data)
+        result, out = self.solve(data, **options), copy.copy(data)
+        if options.get("edge_index") is not None:
+            del out.adj_t, out.edge_weight
+            graph = prepare_for(result.labels, options["edge_index"])
+            out.edge_index, out.edge_weight = graph.edge_index, graph.edge_weight
+        if options.get("edge_weight") is not None:
+            out.edge_weight = options["edge_weight"]
+        out.scores, out.pred, out.train_mask = result.scores, result.labels, result.mask
+        out.diffusivity = result.diffusivity
+        if isinstance(out, Batch) and out.edge_index is data.edge_index is not None:
+            models = dict.fromkeys(("scores", "pred", "train_mask"), "ptr")
+            models |= {key: "edge_index" for key in ("diffusivity", "edge_weight") if key in out}
+            split_like(out, models)
+        return out
+
+    def _run(self, inputs: Inputs, pos: Tensor | None, old: State | None) -> PropagationResult:
+        earlier = None if old is None else old.problem.part
+        settled, problem = split(inputs.graph, inputs.weight, inputs.labels, earlier)
+        scores = state = None
         if problem is not None:
-            if prior is None:
-                sizes = balance.sizes_from_labels(problem)
+            if inputs.prior is None:
+                sizes = sizes_from_labels(problem, self.settings)
             else:
-                sizes = balance.sizes_from_prior(problem, prior, scores, batch)
-            outcome = self._solve(scores, problem, sizes, pos)
-        self._warn(scores, outcome)
-        return _Run(scores.to(dtype), graph, labels.any(1), problem, outcome)
+                sizes = sizes_from_prior(
+                    problem, self.settings, inputs.prior, settled, inputs.batch
+                )
+            pos = None if pos is None or self.consistent is None else pos[problem.part.nodes]
+            if self.method == "paper":
+                scores, state = self._paper(problem, sizes, pos)
+            else:
+                warm = None if old is None else self._resume(problem, sizes, old)
+                scores, state = warm or self._poisson(problem, sizes, pos)
+        return PropagationResult(
+            inputs, assemble(inputs.labels, settled, problem, scores), state, self._signature()
+        )
 
-    def _solve(
-        self, scores: Tensor, problem: Problem, sizes: balance.ClassSizes, pos: Tensor | None
-    ) -> Outcome:
-        """Fill in the rows of `scores` that the problem covers."""
-        with torch.autocast(scores.device.type, enabled=False):
-            solve = self._poisson if self.method == "poisson" else self._paper
-            outcome = solve(problem, sizes, None if pos is None else pos[problem.nodes])
-        given = problem.labels.any(1, keepdim=True)
-        scores[problem.nodes] = torch.where(given, problem.labels, outcome.scores)
-        return outcome
+    def _poisson(
+        self, problem: Problem, sizes: ClassSizes, pos: Tensor | None
+    ) -> tuple[Tensor, State]:
+        part, diffusivity = problem.part, self._bind(problem.part, pos)
+        f = problem.labels.new_zeros(len(part.nodes), len(problem.classes))
+        q = resting = diffusivity(f)
+        flow = Flow(problem, sizes, self.settings, partial(self.propagate, part.graph), resting)
+        num_updates, total, converged = 0 if self.diffusivity is None else self.num_steps, 0, True
+        for update in self._progress(range(num_updates + 1), num_updates + 1):
+            count, done = flow.solve_(f, q, self.tol, self.max_iter)
+            total, converged = total + count, converged and done
+            g = flow.directions(f)
+            if update == 0:
+                contrast = flow.contrast(g)
+            if update < num_updates:
+                q = diffusivity(g.div_(contrast))
+                del g
+        state = State(problem, q, total, converged, f, resting, g.argmax(1))
+        return flow.vote_(g), state
 
-    def _poisson(self, problem: Problem, sizes: balance.ClassSizes, pos: Tensor | None) -> Outcome:
-        flux, diffusivity = partial(self._flux, problem.graph), self._bind(problem, pos)
-        flow = PoissonFlow(problem, sizes, flux, diffusivity, self.tol, self.max_iter)
-        num_updates = 0 if self.diffusivity is None else self.num_steps
-        with self._bar(num_updates + 1) as bar:
-            return flow.run(num_updates, bar.update)
+    def _resume(
+        self, problem: Problem, sizes: ClassSizes, old: State
+    ) -> tuple[Tensor, State] | None:
+        """Solve once more through the old diffusivity, unless that is out of date."""
+        if old.potential is None or old.resting is None or not old.fits(problem):
+            return None
+        part, f = problem.part, old.potential.clone()
+        flow = Flow(problem, sizes, self.settings, partial(self.propagate, part.graph), old.resting)
+        count, done = flow.solve_(f, old.diffusivity, self.tol, self.max_iter)
+        g = flow.directions(f)
+        moved = part.components.mean((g.argmax(1) != old.winners).to(g.dtype))
+        if self.diffusivity is not None and moved.max() > self.settings.warm_limit:
+            return None
+        state = replace(old, problem=problem, num_iterations=count, converged=done, potential=f)
+        return flow.vote_(g), state
 
-    def _paper(self, problem: Problem, sizes: balance.ClassSizes, pos: Tensor | None) -> Outcome:
+    def _paper(
+        self, problem: Problem, sizes: ClassSizes, pos: Tensor | None
+    ) -> tuple[Tensor, State]:
         layer = ContextDiffusion(
             self.diffusivity,
             num_steps=self.num_steps,
             step_size=self.step_size,
             consistent=self.consistent,
-            fuse=self._fused,
+            fuse=self.uses_kernels,
         )
-        w = problem.weight if self.consistent is None else problem.affinity
-        inputs = problem.labels, problem.graph, w, problem.components.index, pos
-        step, f, wq = layer._start(*inputs, keep_weights=True)
-        with self._bar(self.num_steps) as bar:
-            for index in range(self.num_steps):
-                f, wq = step(index, f, wq)
-                bar.update()
-        scores = sizes.enforce(f) * (f > 0).any(1, keepdim=True)
-        return Outcome(scores, wq / w, self.num_steps, bool(scores.any(1).all()))
+        part = problem.part
+        w = part.weight if self.consistent is None else part.affinity
+        f, wq = problem.labels.new_zeros(len(part.nodes), len(problem.classes)), w
+        f[problem.labelled] = problem.labels
+        steps = layer.steps(f, part.graph, w, batch=part.components.index, pos=pos)
+        for state in self._progress(steps, self.num_steps):
+            f, wq = state
+        reached = (f > 0).any(1, keepdim=True)
+        return sizes.enforce_(f) * reached, State(
+            problem, wq / w, self.num_steps, bool(reached.all())
+        )
 
-    def _flux(self, graph: Graph, f: Tensor, wq: Tensor) -> Tensor:
-        if self._fused:
-            return graph._share(difference_sum(f, wq, *graph._csr))
-        # propagate_type: (f: Tensor, wq: Tensor)
-        return graph._share(self.propagate(graph.edge_index, f=f, wq=wq))
-
-    def _bind(self, problem: Problem, pos: Tensor | None) -> Callable[[Tensor], Tensor]:
-        evaluate = bind(self.diffusivity, self.consistent, problem.graph, problem.affinity, pos)
+    def _bind(self, part: Part, pos: Tensor | None) -> Callable[[Tensor], Tensor]:
+        evaluate = bind(self.diffusivity, self.consistent, part.graph, part.affinity, pos)
         if is_bounded(self.diffusivity):
             return evaluate
-        reverse = problem.graph._csr.reverse()
-        return lambda f: ((q := evaluate(f)) + q[reverse]) / 2  # The solver needs symmetry.
+        return lambda f: (
+            ((q := evaluate(f)) + q[part.graph.reverse()]) / 2
+        )  # The solver needs symmetry.
 
-    def _bar(self, total: int) -> tqdm:
-        return tqdm(total=total, desc="Propagating labels", disable=not self.progress)
+    def _signature(self) -> tuple:
+        """What the diffusivity of a warm start depends on."""
+        return (
+            self.method,
+            self.num_steps,
+            self.settings,
+            repr(self.diffusivity),
+            repr(self.consistent),
+        )
 
-    def _warn(self, scores: Tensor, outcome: Outcome | None) -> None:
-        unreached = int((scores.sum(1) == 0).sum())
-        stopped = outcome is not None and not outcome.converged
-        if stopped and self.method == "poisson":
-            warnings.warn(
-                f"The solver did not converge in {self.max_iter} iterations; "
-                "raise 'max_iter' or 'tol'",
-                stacklevel=2,
-            )
+    def _progress(self, steps: Any, total: int) -> Any:
+        return tqdm(steps, "Propagating labels", total, disable=not self.progress)
+
+    def _warn(self, result: PropagationResult, inputs: Inputs) -> None:
+        halo = inputs.graph.halo
+        own = result.labels[: None if halo is None else halo.num_own]
+        unreached, count = reduced(
+            torch.stack([(own < 0).sum(), own.new_tensor(len(own))]), halo
+        ).tolist()
+        if not result.converged and self.method == "poisson":
+            message = f"The solver did not converge in {self.max_iter} iterations"
+            warn(f"{message}; raise 'max_iter' or 'tol'", ConvergenceWarning)
         if unreached:
             remedy = "label a node in each component, or add edges"
-            if stopped and self.method == "paper":
+            if not result.converged and self.method == "paper":
                 remedy = "raise 'num_steps' or 'sigma'"
-            warnings.warn(
-                f"No label reaches {unreached} of the {len(scores)} nodes, which get zero scores "
+            warn(
+                f"No label reaches {unreached} of the {count} nodes, which get zero scores "
                 f"and no class; {remedy}",
-                stacklevel=2,
+                UnreachedWarning,
             )
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.diffusivity}, method={self.method!r})"
-
-
-def _score_dtype(y: Tensor, weight: Any) -> torch.dtype:
-    floats = [t.dtype for t in (weight, y) if isinstance(t, Tensor) and t.is_floating_point()]
-    return floats[0] if floats else torch.get_default_dtype()
-
-
-def _check_graphs(batch: Tensor | None, graph: Graph) -> Tensor:
-    checked = check_batch("batch", batch, graph.num_nodes, graph.edge_index.device)
-    if batch is not None and not torch.equal(*checked[graph.edge_index]):
-        raise ValueError("'edge_index' joins nodes that 'batch' puts in different graphs")
-    return checked

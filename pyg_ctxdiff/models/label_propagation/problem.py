@@ -1,44 +1,44 @@
 """Reducing any labelled graph to the components in which classes compete."""
 
 from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from pyg_ctxdiff.graph import Graph, prepare
-from pyg_ctxdiff.models.label_propagation.groups import Groups
+from pyg_ctxdiff import ops
+from pyg_ctxdiff.graph import Graph
+from pyg_ctxdiff.graph.components import Reach, keep_components, reach, renumber, simplify
+from pyg_ctxdiff.graph.derived import degrees
+from pyg_ctxdiff.graph.groups import Groups
+from pyg_ctxdiff.models.labels import Labels, best_class
 
 # Relative to a component's mean weight. A label on weaker edges would drown the others in float32.
-WEAKEST = 1e-6
+_WEAKEST = 1e-6
 _CACHED_NODES = 200_000  # The scores of more leave the cache, unless neighbours lie together.
 
 
 @dataclass(frozen=True)
-class Problem:
-    """The contested part of a graph, renumbered so that each component is a run of nodes.
+class Part:
+    """Those components of a graph that have labels of several classes.
 
     Attributes:
         nodes: The caller's number of each node `[n]`.
-        graph: A simple undirected graph on those nodes.
+        graph: A simple graph on those nodes. It is the caller's own, where that can be.
         weight: Its symmetric, positive weights, with a mean of 1 on each component.
         affinity: The same weights at the caller's scale.
-        labels: Rows that sum to 1 on labelled nodes, and zeros elsewhere `[n, C]`.
-        components: The connected components. Those of one graph of the batch are adjacent.
-        hops: Each node's distance from the nearest label, in edges `[n]`.
+        components: The connected components.
     """
 
     nodes: Tensor
     graph: Graph
     weight: Tensor
     affinity: Tensor
-    labels: Tensor
     components: Groups
-    hops: Tensor
 
     def on_edges_of(self, graph: Graph, values: Tensor, default: float) -> Tensor:
         """Carry per-edge values over to the caller's graph. Edges left out here get `default`."""
+        if graph is self.graph:
+            return values
         (source, target), size = self.nodes[self.graph.edge_index], graph.num_nodes
         keys, order = (target * size + source).sort()
         wanted = graph.edge_index[1] * size + graph.edge_index[0]
@@ -46,70 +46,96 @@ class Problem:
         return values[order[place]].where(keys[place] == wanted, default)
 
 
-def split(
-    graph: Graph, weight: Tensor, labels: Tensor, batch: Tensor
-) -> tuple[Tensor, Problem | None]:
-    """Return the scores of the nodes that need no diffusion, and the problem that is left.
+@dataclass(frozen=True)
+class Problem:
+    """A part with its labels.
 
-    A component with labels of one class belongs to it, and one with no label scores zero.
-    The graph searches run in SciPy, on the host, once.
+    Attributes:
+        labelled: The labelled nodes `[L]`, in rising order.
+        labels: Their class weights `[L, C]`, which sum to 1.
+        classes: The caller's number of each class `[C]`.
+        counts: The sum of the weights on each component `[G, C]`.
+        hops: Each node's distance from the nearest label, in edges `[n]`.
     """
-    from scipy.sparse import csgraph
 
-    def tensor(array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(labels.device)
+    part: Part
+    labelled: Tensor
+    labels: Tensor
+    classes: Tensor
+    counts: Tensor
+    hops: Tensor
 
-    matrix = _undirected(graph, weight)
-    num_components, component = csgraph.connected_components(matrix, connection="strong")
-    component = tensor(component).long()
-    node, label = labels.nonzero(as_tuple=True)
-    present = labels.new_zeros(num_components, labels.size(1))
-    present[component[node], label] = 1
-    contested = present.sum(1) > 1
-    scores = present.masked_fill_(contested[:, None], 0)[component]
 
-    nodes = contested[component].nonzero()[:, 0]
-    if len(nodes) == 0:
-        return scores, None
-    sources = node.unique().cpu().numpy()
-    hops, _, nearest = csgraph.dijkstra(
-        matrix, indices=sources, unweighted=True, min_only=True, return_predecessors=True
-    )
-    if len(nodes) > _CACHED_NODES:
+def split(
+    graph: Graph, weight: Tensor, labels: Labels, earlier: Part | None = None
+) -> tuple[Tensor, Problem | None]:
+    """Return the class of each node that needs no diffusion, else −1, and the problem that is left.
+
+    A component with labels of one class belongs to it, and one with no label has no class. The
+    `earlier` part of the same weighted graph serves again if it has the right nodes.
+    """
+    graph, weight = simplify(graph, weight)
+    found = reach(graph, labels.nodes)
+    last = found.num_components  # It stands for all components without a label.
+    component = found.component.where(found.component >= 0, last)
+    counts = Groups(component, last + 1, graph.halo).among(labels.nodes).sum(labels.rows)
+    num_present = (counts > 0).sum(1)
+    contested = num_present > 1
+    settled = best_class(counts).where(num_present == 1, -1)[component]
+    if not contested.any():
+        return settled, None
+
+    mask = contested[component]
+    if earlier is not None and len(earlier.nodes) == mask.sum() and mask[earlier.nodes].all():
+        part = earlier
+    else:
+        nodes, graph, weight = _extract(graph, weight, mask, found, labels)
+        index = (contested.cumsum(0) - 1)[component[nodes]]
+        components = Groups(index, int(contested.sum()), graph.halo)
+        part = Part(nodes, graph, _rescale(weight, graph, components), weight, components)
+
+    given = torch.full_like(component, -1)
+    given[labels.nodes] = torch.arange(len(labels.nodes), device=given.device)
+    labelled = (given[part.nodes] >= 0).nonzero()[:, 0]
+    rows, hops = labels.rows[given[part.nodes[labelled]]], found.hops[part.nodes].to(weight.dtype)
+    return settled, Problem(part, labelled, rows, labels.classes, counts[contested], hops)
+
+
+def assemble(
+    labels: Labels, settled: Tensor, problem: Problem | None, scores: Tensor | None
+) -> Tensor:
+    """The scores of all nodes, from the settled classes, the problem's `scores`, and the labels."""
+    if problem is not None and scores is not None:
+        scores[problem.labelled] = problem.labels
+        if torch.equal(problem.part.nodes, torch.arange(len(settled), device=settled.device)):
+            return scores
+    out, nodes = labels.rows.new_zeros(len(settled), len(labels.classes)), (settled >= 0).nonzero()
+    out[nodes, settled[nodes]] = 1
+    if problem is not None and scores is not None:
+        out[problem.part.nodes] = scores
+    return out
+
+
+def _extract(
+    graph: Graph, weight: Tensor, mask: Tensor, found: Reach, labels: Labels
+) -> tuple[Tensor, Graph, Tensor]:
+    nodes = mask.nonzero()[:, 0]
+    graph, kept = keep_components(graph, mask)
+    weight = weight[kept]
+    if len(nodes) > _CACHED_NODES and found.nearest is not None:
         # Nodes with the same nearest label are mostly each other's neighbours.
-        nearest = tensor(nearest).long()[nodes]
-        nodes = nodes[(labels.argmax(1)[nearest] * len(labels) + nearest).argsort(stable=True)]
-    if num_components > 1:
-        nodes = nodes[component[nodes].argsort(stable=True)]
-        nodes = nodes[batch[nodes].argsort(stable=True)]
-    if num_components > 1 or len(nodes) > _CACHED_NODES:
-        order = nodes.cpu().numpy()
-        matrix, hops = matrix[order][:, order].sorted_indices(), hops[order]
-    labels, components = labels[nodes], Groups(component[nodes])
-
-    edges = matrix.tocoo(copy=False)
-    edge_index = tensor(np.stack([edges.col, edges.row])).long()
-    owner = components.index.cpu().numpy()[edges.row]
-    mean = np.bincount(owner, edges.data) / np.bincount(owner)
-    scaled, affinity, hops = (
-        torch.from_numpy(array).to(labels.dtype).to(labels.device)
-        for array in ((edges.data / mean[owner]).clip(min=WEAKEST), edges.data / 2, hops)
-    )
-    graph = prepare(edge_index, len(nodes))
-    return scores, Problem(nodes, graph, scaled, affinity, labels, components, hops)
+        nearest = torch.searchsorted(labels.nodes, found.nearest[nodes].long())
+        order = (labels.rows.argmax(1)[nearest] * len(labels.nodes) + nearest).argsort(stable=True)
+        graph, edges = renumber(graph, order)
+        nodes, weight = nodes[order], weight[edges]
+    return nodes, graph, weight
 
 
-def _undirected(graph: Graph, weight: Tensor) -> Any:
-    """W + Wᵀ as a SciPy matrix, with repeated edges added up, and no loops or zero weights."""
-    from scipy.sparse import csr_array
-
-    source, target = graph.edge_index
-    weight = (weight * (source != target)).cpu().double()
-    halves = [
-        csr_array(
-            tuple(part.cpu().numpy() for part in (weight.index_select(0, edge.cpu()), col, ptr)),
-            shape=(graph.num_nodes, graph.num_nodes),
-        )
-        for ptr, col, edge in (graph._csr.rows(), graph._csr.t().rows())
-    ]
-    return halves[0] + halves[1]  # SciPy's sum merges repeats and drops zeros.
+def _rescale(weight: Tensor, graph: Graph, components: Groups) -> Tensor:
+    target = graph.edge_index[1]
+    weight = weight / components.spread(
+        components.max(weight, target), target
+    )  # Sums may overflow.
+    total = components.sum(ops.edge_sum(weight, graph))
+    mean = total / components.sum(degrees(graph).to(weight.dtype))
+    return weight.div_(components.spread(mean, target)).clamp_(min=_WEAKEST)

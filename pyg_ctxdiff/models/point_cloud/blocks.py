@@ -5,10 +5,11 @@ from torch import Tensor
 from torch.nn import Linear, Module
 from torch_geometric.utils import scatter
 
+from pyg_ctxdiff import ops
+from pyg_ctxdiff._features import widen
 from pyg_ctxdiff.graph import Graph, knn, prepare
-from pyg_ctxdiff.kernels import inverse_degree, neighbor_sum
 from pyg_ctxdiff.nn import TMDLayer
-from pyg_ctxdiff.nn.base import dense_block, widen
+from pyg_ctxdiff.nn.dense import dense_block
 
 
 class OffsetTMD(Module):
@@ -29,9 +30,10 @@ def interpolate(x: Tensor, centres: Tensor, pos: Tensor, batch: Tensor) -> Tenso
     source, target = knn(pos[centres], pos, 3, batch[centres], batch)
     values = widen(x)
     sqdist = (pos[centres[source]] - pos[target]).square().sum(1).to(values.dtype)
-    weight, csr = 1 / (sqdist + 1e-8), prepare(torch.stack([source, target]), len(pos))._csr
+    weight, graph = 1 / (sqdist + 1e-8), prepare(torch.stack([source, target]), len(pos))
     padded = torch.nn.functional.pad(values, (0, 0, 0, len(pos) - len(x)))
-    return (neighbor_sum(padded, weight, *csr) * inverse_degree(weight, csr)[:, None]).to(x.dtype)
+    total = ops.neighbor_sum(padded, weight, graph)
+    return (total * ops.inverse_degree(weight, graph)[:, None]).to(x.dtype)
 
 
 def pool(x: Tensor, batch: Tensor, num_clouds: int) -> Tensor:

@@ -6,10 +6,12 @@ from torch.nn import Linear, ReLU, Sequential
 from torch_geometric.nn import BatchNorm
 from torch_geometric.nn.inits import reset
 
+from pyg_ctxdiff._features import widen
 from pyg_ctxdiff.graph import knn
 from pyg_ctxdiff.graph.sampling import sample
 from pyg_ctxdiff.models.point_cloud.blocks import gather_max
-from pyg_ctxdiff.nn.base import FusedMessagePassing, dense_block, widen
+from pyg_ctxdiff.nn.base import FusedMessagePassing
+from pyg_ctxdiff.nn.dense import dense_block
 
 
 class NeighborEmbedding(FusedMessagePassing):
@@ -42,10 +44,9 @@ class NeighborEmbedding(FusedMessagePassing):
         f = torch.cat([x, pos.to(x.dtype)], dim=1)
         own = self.centre(f[centres])
         h = widen(self.offset(f))
-        if self._fused and len(h):
+        if self.uses_kernels and len(h):
             pooled = gather_max(h, edges[0], edges[1], len(centres)) - h[centres]
         else:
-            # propagate_type: (h: tuple[Tensor, Tensor])
             pooled = self.propagate(edges, h=(h, h[centres]))
         return self.mlp(pooled.to(own.dtype) + own), centres
 

@@ -16,13 +16,16 @@ from pyg_ctxdiff._checks import (
     check_positive,
     count_graphs,
 )
+from pyg_ctxdiff._features import check_dtype, check_features
+from pyg_ctxdiff.exceptions import warn_unused
 from pyg_ctxdiff.graph import Graph, complete_graph, prepare, radius_graph
 from pyg_ctxdiff.graph.radius import MAX_EDGES
 from pyg_ctxdiff.models.point_cloud.blocks import OffsetTMD, interpolate, pool
 from pyg_ctxdiff.models.point_cloud.embedding import NeighborEmbedding
 from pyg_ctxdiff.nn import OffsetAttention
-from pyg_ctxdiff.nn.base import check_dtype, check_features, dense_block, ignore_edge_masks
-from pyg_ctxdiff.nn.points.offset_attention import NORMALIZATIONS
+from pyg_ctxdiff.nn.dense import dense_block
+from pyg_ctxdiff.nn.explain import ignore_edge_masks
+from pyg_ctxdiff.nn.offset_attention import NORMALIZATIONS
 
 _NUM_LAYERS = 4
 
@@ -107,6 +110,7 @@ class PointCloudTransformer(Module):
         self.radius = None if radius is None else check_positive("radius", radius)
         self.max_edges = check_count("max_edges", max_edges, minimum=0)
         check_choice("normalization", normalization, NORMALIZATIONS)
+        warn_unused("with mixer='tmd'", normalization=mixer == "tmd" and normalization != "softmax")
 
         self.embed = Sequential(dense_block(3 + in_channels, first), dense_block(first, first))
         self.stages = ModuleList(

@@ -3,19 +3,27 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from pyg_ctxdiff._checks import check_batch, check_choice, check_count, check_positive
-from pyg_ctxdiff._devices import on_host_if_limited
-from pyg_ctxdiff.graph import Graph, knn_graph, prepare
-from pyg_ctxdiff.graph.neighbors import from_lists
-from pyg_ctxdiff.graph.points import check_points, magnitude, to_sphere
-from pyg_ctxdiff.kernels import edge_sqdist
-from pyg_ctxdiff.kernels.portable import segment_sum
-from pyg_ctxdiff.nn.base import FusedMessagePassing, safe_sqrt
+from pyg_ctxdiff._checks import (
+    check_batch,
+    check_choice,
+    check_count,
+    check_edge_values,
+    check_integers,
+    check_positive,
+)
+from pyg_ctxdiff._devices import on_host_if_limited, widest
+from pyg_ctxdiff._features import as_matrix, check_points, magnitude
+from pyg_ctxdiff.graph import knn_graph
+from pyg_ctxdiff.graph.adjacency import prepare_for
+from pyg_ctxdiff.graph.groups import Groups
+from pyg_ctxdiff.graph.neighbors import from_lists, to_sphere
+from pyg_ctxdiff.nn.messages import SquaredDistance
+from pyg_ctxdiff.nn.numerics import safe_sqrt
 
-LOCAL_WIDTH = 0.5  # Times the distance to the farthest neighbour.
+_LOCAL_WIDTH = 0.5  # Times the distance to the farthest neighbour.
 
 
-class KNNAffinity(FusedMessagePassing):
+class KNNAffinity(SquaredDistance):
     r"""The weighted, undirected k-nearest-neighbour graph of a set of points.
 
     Two points are joined if either is among the other's `k` nearest, with the weight
@@ -72,16 +80,10 @@ class KNNAffinity(FusedMessagePassing):
             points = points.double()  # The squares would leave float32's range.
 
         if neighbors is None:
-            graph = prepare(knn_graph(points, self.k, batch), len(points))
+            graph = prepare_for(points, knn_graph(points, self.k, batch))
         else:
-            graph = prepare(from_lists(neighbors, self.k, batch), len(points))
-        if self._fused:
-            sqdist = edge_sqdist(points, *graph._csr)
-        else:
-            # edge_updater_type: (x: Tensor)
-            sqdist = self.edge_updater(graph.edge_index, x=points)
-        width = self._squared_width(sqdist, graph, batch)
-        weight = torch.exp(-sqdist / torch.where(width > 0, width, 1))
+            graph = prepare_for(points, from_lists(neighbors, self.k, batch))
+        weight = self._weigh(self.edge_updater(graph, x=points), graph.edge_index[1], batch)
 
         # An edge that both ends chose comes up twice, and one that a single end chose, once.
         source, target = graph.edge_index
@@ -91,20 +93,31 @@ class KNNAffinity(FusedMessagePassing):
         weight = weight / (2 if self.sigma == "local" else count)
         return torch.stack([keys % len(x), keys // len(x)]), weight.to(dtype)
 
-    def edge_update(self, x_i: Tensor, x_j: Tensor) -> Tensor:
-        return (x_i - x_j).square().sum(1)
+    def weigh(self, sqdist: Tensor, target: Tensor) -> Tensor:
+        """The weights `[E]` of one-way edges from a search of your own, such as `graph.knn`.
 
-    def _squared_width(self, sqdist: Tensor, graph: Graph, batch: Tensor) -> Tensor:
-        target = graph.edge_index[1]
+        Args:
+            sqdist: The edges' squared lengths `[E]`.
+            target: The point that chose each edge `[E]`.
+        """
+        target = check_integers("target", target)
+        if target.dim() != 1:
+            raise ValueError(f"'target' must be a vector (got shape {list(target.shape)})")
+        points, target = target.unique(return_inverse=True)
+        sqdist = check_edge_values("sqdist", sqdist, as_matrix("sqdist", sqdist), len(target))
+        return self._weigh(sqdist, target, torch.zeros_like(points))
+
+    def _weigh(self, sqdist: Tensor, target: Tensor, batch: Tensor) -> Tensor:
         if self.sigma == "local":
-            longest = sqdist.new_zeros(graph.num_nodes).scatter_reduce(0, target, sqdist, "amax")
-            return longest[target] * LOCAL_WIDTH**2
-        if self.sigma == "mean":
-            _, owner, count = batch[target].unique(return_inverse=True, return_counts=True)
-            ptr = torch.nn.functional.pad(count.cumsum(0), (1, 0))
-            total = segment_sum(safe_sqrt(sqdist).double()[owner.argsort(stable=True)], ptr)
-            return (total / count).square().to(sqdist.dtype)[owner]
-        return sqdist.new_tensor(self.sigma).square().clamp(min=torch.finfo(sqdist.dtype).tiny)
+            longest = sqdist.new_zeros(len(batch)).scatter_reduce(0, target, sqdist, "amax")
+            width = longest[target] * _LOCAL_WIDTH**2
+        elif self.sigma == "mean":
+            graphs = Groups.by(batch[target])
+            mean = graphs.sum(widest(safe_sqrt(sqdist))) / graphs.size.clamp(min=1)
+            width = graphs.spread(mean.square().to(sqdist.dtype))
+        else:
+            width = sqdist.new_tensor(self.sigma).square().clamp(min=torch.finfo(sqdist.dtype).tiny)
+        return torch.exp(-sqdist / torch.where(width > 0, width, 1))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(k={self.k}, sigma={self.sigma!r})"

@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -10,8 +9,10 @@ from torch import Tensor
 
 from pyg_ctxdiff._checks import check_count, check_edge_values, check_positive, require_range
 from pyg_ctxdiff._devices import rounds_products
-from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, edge_weights, prepare_for, simple_csr
-from pyg_ctxdiff.graph.points import check_points
+from pyg_ctxdiff._features import check_points
+from pyg_ctxdiff.exceptions import InputWarning, warn
+from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, edge_weights, prepare_for, require_simple
+from pyg_ctxdiff.graph.derived import neighbor_lists
 from pyg_ctxdiff.nn.base import FusedMessagePassing
 from pyg_ctxdiff.nn.diffusion.metric.fit import fit_metrics
 from pyg_ctxdiff.nn.diffusion.metric.tangent import Patches, tangent_patches
@@ -100,6 +101,9 @@ class ConsistentDiffusivity(FusedMessagePassing):
         u = frames_i.mT @ r[..., None]
         return torch.exp(-w.log() * (1 - (u.mT @ metrics_i @ u).flatten()))
 
+    def fused_edge_update(self, graph: Graph, restored: Tensor) -> Tensor:
+        return restored  # The fit has found it on its way.
+
     def _check(self, pos: Tensor | None, w: Tensor, graph: Graph) -> Tensor:
         if pos is None:
             raise ValueError("'consistent' needs 'pos', the points that the graph was built on")
@@ -109,7 +113,7 @@ class ConsistentDiffusivity(FusedMessagePassing):
         if self.dim > x.size(1):
             raise ValueError(f"'dim' is {self.dim}, but 'pos' has only {x.size(1)} coordinates")
         require_range(1 - w, 0, "a consistent diffusivity needs 'edge_weight' ≤ 1 (see edge {})")
-        simple_csr(graph, "A consistent diffusivity")
+        require_simple(graph, "A consistent diffusivity")
         return x
 
     @torch.compiler.disable
@@ -117,15 +121,15 @@ class ConsistentDiffusivity(FusedMessagePassing):
         """Find the frames once, and return the fit as a function of q."""
         x = self._check(pos, w, graph)
         if len(w) and (w == 1).all() and not torch.equal(*x[graph.edge_index[:, 0]]):
-            warnings.warn(
+            warn(
                 "A consistent diffusivity changes nothing where 'edge_weight' is 1; "
                 "pass the weights that KNNAffinity gives",
-                stacklevel=2,
+                InputWarning,
             )
         # The descent compares losses to their last digits, which TF32 would round away.
         x = x.to(torch.float64 if rounds_products(x.device) else torch.result_type(x, w))
         with torch.autocast(x.device.type, enabled=False):
-            blocks = tangent_patches(x, graph._csr, self.dim)
+            blocks = tangent_patches(x, neighbor_lists(graph), self.dim)
         return partial(self._fit, x, graph, w.to(x.dtype), blocks)
 
     @torch.compiler.disable
@@ -153,14 +157,10 @@ class ConsistentDiffusivity(FusedMessagePassing):
                     tol=self.tol,
                     max_iter=self.max_iter,
                 )
-            restored = restored[:-1]
-            if not self._fused:
-                # edge_updater_type: (pos: Tensor, frames: Tensor, metrics: Tensor, w: Tensor)
-                restored = self.edge_updater(
-                    graph.edge_index, pos=x, frames=frames, metrics=metrics, w=w[:-1]
-                )
+            inputs = {"pos": x, "frames": frames, "metrics": metrics, "w": w[:-1]}
+            restored = self.edge_updater(graph, **inputs, restored=restored[:-1])
         restored = restored.to(q.dtype).where(fitted[:-1], q)
-        return MetricFit(frames, metrics, (restored + restored[graph._csr.reverse()]) / 2)
+        return MetricFit(frames, metrics, (restored + restored[graph.reverse()]) / 2)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(dim={self.dim})"

@@ -1,19 +1,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
 from torch.nn import Module
 from torch_geometric.nn.inits import reset
 
-from pyg_ctxdiff._checks import check_batch, check_count, check_finite, check_positive
-from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, edge_weights, prepare_for
-from pyg_ctxdiff.kernels import difference_sum, edge_sum, inverse_degree
-from pyg_ctxdiff.kernels.dispatch import on_triton
-from pyg_ctxdiff.kernels.step import MAX_CHANNELS, plain_step
-from pyg_ctxdiff.nn.base import FusedMessagePassing, as_matrix, widen
+from pyg_ctxdiff import ops
+from pyg_ctxdiff._checks import check_batch, check_count, check_positive
+from pyg_ctxdiff._features import widen
+from pyg_ctxdiff._foreign import has_forward_hooks
+from pyg_ctxdiff.exceptions import warn_unused
+from pyg_ctxdiff.graph.adjacency import Adjacency, Graph
 from pyg_ctxdiff.nn.diffusion.checkpoint import State, checkpointed_loop
 from pyg_ctxdiff.nn.diffusion.consistent import ConsistentDiffusivity
 from pyg_ctxdiff.nn.diffusion.plain import PlainDiffusivity
@@ -24,9 +24,11 @@ from pyg_ctxdiff.nn.diffusion.resolver import (
     resolve_diffusivity,
 )
 from pyg_ctxdiff.nn.diffusion.substeps import plan_substeps
+from pyg_ctxdiff.nn.messages import Flux
+from pyg_ctxdiff.ops.steps import plain_step
 
 
-class ContextDiffusion(FusedMessagePassing):
+class ContextDiffusion(Flux):
     r"""Anisotropic diffusion of node values, after Kim et al., *Context-guided diffusion for label
     propagation on graphs* (ICCV 2015). Each step is
 
@@ -83,8 +85,9 @@ class ContextDiffusion(FusedMessagePassing):
     ) -> None:
         super().__init__(fuse)
         self.diffusivity = resolve_diffusivity(
-            diffusivity, sigma, learn_sigma=learn_sigma, fuse=fuse
+            diffusivity, sigma, 1.0, learn_sigma=learn_sigma, fuse=fuse
         )
+        warn_unused("without a diffusivity", update_every=diffusivity is None and update_every != 1)
         self.consistent = check_consistent(consistent, self.diffusivity)
         self.num_steps = check_count("num_steps", num_steps, minimum=0)
         if update_every is not None:
@@ -137,15 +140,26 @@ class ContextDiffusion(FusedMessagePassing):
 
         It holds every state anyway, and so ignores `checkpoint`.
         """
-        step, x, wq = self._start(f, edge_index, edge_weight, batch, pos)
-        states = [f]
+        steps = self.steps(f, edge_index, edge_weight, batch=batch, pos=pos)
+        return torch.stack([f, *(values for values, _ in steps)])
+
+    def steps(
+        self,
+        f: Tensor,
+        edge_index: Adjacency,
+        edge_weight: Tensor | None = None,
+        *,
+        batch: Tensor | None = None,
+        pos: Tensor | None = None,
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield the values after each step, and the weights w q `[E]` that it used.
+
+        Use it to watch the flow, or to stop it by a rule of your own. It ignores `checkpoint`.
+        """
+        step, x, wq = self._start(f, edge_index, edge_weight, batch, pos, keep_weights=True)
         for index in range(self.num_steps):
             x, wq = step(index, x, wq)
-            states.append(x.view(f.shape).to(f.dtype))
-        return torch.stack(states)
-
-    def message(self, f_i: Tensor, f_j: Tensor, wq: Tensor) -> Tensor:
-        return wq[:, None] * (f_i - f_j)
+            yield x.view(f.shape).to(f.dtype), wq
 
     def _start(
         self,
@@ -157,48 +171,37 @@ class ContextDiffusion(FusedMessagePassing):
         keep_weights: bool = False,
     ) -> tuple[Callable[[int, Tensor, Tensor], State], Tensor, Tensor]:
         """Check the input. Return the step, and the values and weights w q that it starts from."""
-        x = check_finite("f", as_matrix("f", f))
-        graph = prepare_for(x, edge_index)
-        w = edge_weights(graph, edge_weight, x)
+        x, graph, w = self.read(f, edge_index, edge_weight, name="f")
+        warn_unused("without 'consistent'", pos=pos is not None and self.consistent is None)
         if batch is not None:
             batch = check_batch("batch", batch, x.size(0), x.device)
         q = bind(self.diffusivity, self.consistent, graph, w, pos)
-        rate = self.step_size * inverse_degree(w, graph._csr)
+        rate = self.step_size * ops.inverse_degree(w, graph)
         safe = self._step_size <= 1 and is_bounded(self.diffusivity) and self.consistent is None
 
-        if safe and not keep_weights and self._suits_one_kernel(x, w):
-            assert isinstance(self.diffusivity, PlainDiffusivity)
-            scale = (x.new_full((), -1) / self.diffusivity.sigma**2).to(x.dtype)
-            return lambda index, x, wq: (plain_step(x, w, rate, scale, *graph._csr), wq), x, w
+        if safe and not keep_weights and (kernel := self._one_kernel(x, w, rate, graph)):
+            return lambda index, x, wq: (kernel(x), wq), x, w
 
         def step(index: int, x: Tensor, wq: Tensor) -> State:
             if self.diffusivity is not None and index % (self.update_every or self.num_steps) == 0:
                 wq = w * q(x)
-            shares = [rate] if safe else plan_substeps(rate, edge_sum(wq, *graph._csr), batch)
+            shares = [rate] if safe else plan_substeps(rate, ops.edge_sum(wq, graph), batch)
             for share in shares:
-                x = torch.addcmul(x, share[:, None], self._flux(x, graph, wq), value=-1)
+                flux = self.propagate(graph, f=x, weight=wq)
+                x = torch.addcmul(x, share[:, None], flux, value=-1)
             return x, wq
 
         return step, x, w
 
-    def _suits_one_kernel(self, x: Tensor, w: Tensor) -> bool:
-        tracked = (value.requires_grad for value in (x, w, *self.parameters()))
-        return (
-            on_triton(x)
-            and isinstance(self.diffusivity, PlainDiffusivity)
-            and self._fused
-            and self.diffusivity._fused
-            and not (self.diffusivity._forward_hooks or self.diffusivity._forward_pre_hooks)
-            and self.update_every == 1
-            and x.size(1) <= MAX_CHANNELS
-            and not (torch.is_grad_enabled() and any(tracked))
-        )
-
-    def _flux(self, f: Tensor, graph: Graph, wq: Tensor) -> Tensor:
-        if self._fused:
-            return difference_sum(f, wq, *graph._csr)
-        # propagate_type: (f: Tensor, wq: Tensor)
-        return self.propagate(graph.edge_index, f=f, wq=wq)
+    def _one_kernel(
+        self, x: Tensor, w: Tensor, rate: Tensor, graph: Graph
+    ) -> Callable[[Tensor], Tensor] | None:
+        """A kernel for a whole step, if there is one and nothing needs to see its parts."""
+        q = self.diffusivity
+        if not (isinstance(q, PlainDiffusivity) and self.update_every == 1):
+            return None
+        unseen = self.uses_kernels and q.uses_kernels and not has_forward_hooks(q)
+        return plain_step(x, w, rate, q.sigma, graph) if unseen else None
 
     def _reset_step_size(self) -> None:
         if self.step_logit is not None:

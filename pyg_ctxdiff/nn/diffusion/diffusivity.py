@@ -8,14 +8,31 @@ import torch
 from torch import Tensor
 
 from pyg_ctxdiff._checks import check_finite, check_positive
+from pyg_ctxdiff._features import as_matrix, widen
 from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, prepare_for
-from pyg_ctxdiff.kernels import edge_sqdist
-from pyg_ctxdiff.nn.base import FusedMessagePassing, as_matrix, widen
+from pyg_ctxdiff.nn.messages import SquaredDistance
+from pyg_ctxdiff.nn.numerics import gaussian
 
 
-class Diffusivity(FusedMessagePassing):
-    """A symmetric function of `f` with one value in [0, 1] per edge, built on the similarity
-    q(k, l) = exp(−‖f_k − f_l‖² / σ²). Subclasses define `_from_similarity`."""
+class Diffusivity(SquaredDistance):
+    r"""The base of the diffusivities, which map node values f to a number on each edge.
+
+    It finds each edge's similarity :math:`q(i,j) = \exp(-\|f_i - f_j\|^2 / \sigma^2)`, and a
+    subclass's `from_similarity` makes of that a non-negative diffusivity. One that looks at an
+    edge's two ends, and sums over neighbours only with `ops`, also works on a sharded graph.
+
+    Args:
+        sigma: The difference in `f` at which an edge starts to close.
+        learn_sigma: Make `sigma` the start of a trained parameter.
+        fuse: Use the fused kernels, not `edge_update`.
+
+    Example:
+        >>> class PeronaMalik(Diffusivity):
+        ...     def from_similarity(self, q, f, graph):
+        ...         return 1 / (1 - q.log())
+        >>> PeronaMalik(1.0)(torch.tensor([0.0, 1.0]), torch.tensor([[0], [1]]))
+        tensor([0.5000])
+    """
 
     def __init__(self, sigma: float, *, learn_sigma: bool = False, fuse: bool = True) -> None:
         super().__init__(fuse)
@@ -40,24 +57,12 @@ class Diffusivity(FusedMessagePassing):
         if not _trusted:  # A step loop has checked its values once, and must not synchronise.
             x = check_finite("f", x)
         graph = prepare_for(x, edge_index)
-        if self._fused:
-            sqdist = edge_sqdist(x, *graph._csr)
-        else:
-            # edge_updater_type: (f: Tensor)
-            sqdist = self.edge_updater(graph.edge_index, f=x)
-        similarity = gaussian(sqdist, self.sigma)
-        return self._from_similarity(similarity, x, graph).to(f.dtype)
+        similarity = gaussian(self.edge_updater(graph, x=x), self.sigma)
+        return self.from_similarity(similarity, x, graph).to(f.dtype)
 
-    def edge_update(self, f_i: Tensor, f_j: Tensor) -> Tensor:
-        return (f_i - f_j).square().sum(1)
-
-    def _from_similarity(self, q: Tensor, f: Tensor, graph: Graph) -> Tensor:
-        raise NotImplementedError
+    def from_similarity(self, q: Tensor, f: Tensor, graph: Graph) -> Tensor:
+        """The diffusivity `[E]`, from the similarities `q` `[E]` and the values `f` `[N, C]`."""
+        return q
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(sigma={self.sigma:g})"
-
-
-def gaussian(sqdist: Tensor, sigma: float | Tensor) -> Tensor:
-    # Products of results below exp(−40) would be subnormal, which slows a CPU many times over.
-    return torch.exp_((sqdist * (-1 / sigma**2)).clamp_(min=-40))

@@ -2,10 +2,12 @@ from __future__ import annotations
 
 from torch import Tensor
 
+from pyg_ctxdiff import ops
 from pyg_ctxdiff._checks import check_finite
+from pyg_ctxdiff._features import as_matrix
 from pyg_ctxdiff.graph.adjacency import Adjacency, edge_weights, infer_num_nodes, prepare
-from pyg_ctxdiff.kernels import inverse_degree
-from pyg_ctxdiff.nn.base import FusedMessagePassing, as_matrix, safe_sqrt
+from pyg_ctxdiff.nn.base import FusedMessagePassing
+from pyg_ctxdiff.nn.numerics import safe_sqrt
 
 
 class GraphDivergence(FusedMessagePassing):
@@ -47,11 +49,10 @@ class GraphDivergence(FusedMessagePassing):
                 f"(got {s.size(0)} rows on {s.device})"
             )
         w = edge_weights(graph, edge_weight, s)
-        size, s = (graph.num_nodes, graph.num_nodes), safe_sqrt(w)[:, None] * s
-        # propagate_type: (s: Tensor)
-        outgoing = self.propagate(graph.edge_index.flip(0), s=s, size=size)
-        incoming = self.propagate(graph.edge_index, s=s, size=size)
-        out = (outgoing - incoming) * inverse_degree(w, graph._csr)[:, None] / 2
+        s = safe_sqrt(w)[:, None] * s
+        outgoing = self.propagate(graph.transpose(), s=s)
+        incoming = self.propagate(graph, s=s)
+        out = (outgoing - incoming) * ops.inverse_degree(w, graph)[:, None] / 2
         return out.reshape(graph.num_nodes, *flux.shape[1:]).to(flux.dtype)
 
     def message(self, s: Tensor) -> Tensor:

@@ -2,9 +2,9 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from pyg_ctxdiff._checks import check_finite
-from pyg_ctxdiff.graph.adjacency import Adjacency, edge_weights, prepare_for
-from pyg_ctxdiff.nn.base import FusedMessagePassing, as_matrix, safe_sqrt
+from pyg_ctxdiff.graph.adjacency import Adjacency
+from pyg_ctxdiff.nn.base import FusedMessagePassing
+from pyg_ctxdiff.nn.numerics import safe_sqrt
 
 
 class GraphGradient(FusedMessagePassing):
@@ -31,10 +31,8 @@ class GraphGradient(FusedMessagePassing):
     def forward(
         self, f: Tensor, edge_index: Adjacency, edge_weight: Tensor | None = None
     ) -> Tensor:
-        x = check_finite("f", as_matrix("f", f))
-        graph = prepare_for(x, edge_index)
-        # edge_updater_type: (f: Tensor, w: Tensor)
-        out = self.edge_updater(graph.edge_index, f=x, w=edge_weights(graph, edge_weight, x))
+        x, graph, w = self.read(f, edge_index, edge_weight, name="f")
+        out = self.edge_updater(graph, f=x, w=w)
         return out.reshape(graph.num_edges, *f.shape[1:]).to(f.dtype)
 
     def edge_update(self, f_i: Tensor, f_j: Tensor, w: Tensor) -> Tensor:

@@ -2,13 +2,13 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from pyg_ctxdiff._checks import check_edge_values, check_finite
-from pyg_ctxdiff.graph.adjacency import Adjacency, edge_weights, prepare_for
-from pyg_ctxdiff.kernels import difference_sum, inverse_degree
-from pyg_ctxdiff.nn.base import FusedMessagePassing, as_matrix
+from pyg_ctxdiff import ops
+from pyg_ctxdiff._checks import check_edge_values
+from pyg_ctxdiff.graph.adjacency import Adjacency
+from pyg_ctxdiff.nn.messages import Flux
 
 
-class AnisotropicLaplacian(FusedMessagePassing):
+class AnisotropicLaplacian(Flux):
     r"""The anisotropic graph Laplacian of Kim et al., *Context-guided diffusion for label
     propagation on graphs* (ICCV 2015):
 
@@ -43,18 +43,9 @@ class AnisotropicLaplacian(FusedMessagePassing):
         edge_weight: Tensor | None = None,
         diffusivity: Tensor | None = None,
     ) -> Tensor:
-        x = check_finite("f", as_matrix("f", f))
-        graph = prepare_for(x, edge_index)
-        wq = w = edge_weights(graph, edge_weight, x)
+        x, graph, w = self.read(f, edge_index, edge_weight, name="f")
+        wq = w
         if diffusivity is not None:
             wq = w * check_edge_values("diffusivity", diffusivity, x, graph.num_edges)
-
-        if self._fused:
-            flux = difference_sum(x, wq, *graph._csr)
-        else:
-            # propagate_type: (f: Tensor, wq: Tensor)
-            flux = self.propagate(graph.edge_index, f=x, wq=wq)
-        return (flux * inverse_degree(w, graph._csr)[:, None]).view(f.shape).to(f.dtype)
-
-    def message(self, f_i: Tensor, f_j: Tensor, wq: Tensor) -> Tensor:
-        return wq[:, None] * (f_i - f_j)
+        flux = self.propagate(graph, f=x, weight=wq)
+        return (flux * ops.inverse_degree(w, graph)[:, None]).view(f.shape).to(f.dtype)

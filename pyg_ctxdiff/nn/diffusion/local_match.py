@@ -4,9 +4,10 @@ from torch import Tensor
 
 from pyg_ctxdiff._checks import check_count, require_range
 from pyg_ctxdiff._devices import widest
-from pyg_ctxdiff.graph.adjacency import Graph, simple_csr
-from pyg_ctxdiff.kernels import best_match_sum
+from pyg_ctxdiff.graph.adjacency import Graph, require_simple
+from pyg_ctxdiff.graph.derived import degrees
 from pyg_ctxdiff.nn.diffusion.diffusivity import Diffusivity
+from pyg_ctxdiff.ops.primitives import best_match_sum
 
 
 class LocalMatchDiffusivity(Diffusivity):
@@ -44,9 +45,9 @@ class LocalMatchDiffusivity(Diffusivity):
         super().__init__(sigma, learn_sigma=learn_sigma, fuse=fuse)
         self.max_pairs = check_count("max_pairs", max_pairs)
 
-    def _from_similarity(self, q: Tensor, f: Tensor, graph: Graph) -> Tensor:
-        csr = simple_csr(graph, "The local-match diffusivity")
-        size_j, size_i = (csr.ptr[0].diff() + 1)[graph.edge_index]
+    def from_similarity(self, q: Tensor, f: Tensor, graph: Graph) -> Tensor:
+        graph = require_simple(graph, "The local-match diffusivity")
+        size_j, size_i = (degrees(graph) + 1)[graph.edge_index]
         room = require_range(
             self.max_pairs - (widest(size_i) * size_j).sum(),
             0,
@@ -54,5 +55,5 @@ class LocalMatchDiffusivity(Diffusivity):
             f"{self.max_pairs} pairs; use the smooth diffusivity, or raise 'max_pairs'",
         )
         scale = (room >= 0).to(f.dtype) / self.sigma  # Under torch.compile, check before the work.
-        m = (1 + best_match_sum(f * scale, *csr) / size_i) / 2
-        return q * (m + m[csr.reverse()]) / 2
+        m = (1 + best_match_sum(f * scale, graph) / size_i) / 2
+        return q * (m + m[graph.reverse()]) / 2

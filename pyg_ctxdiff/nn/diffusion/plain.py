@@ -1,8 +1,5 @@
 from __future__ import annotations
 
-from torch import Tensor
-
-from pyg_ctxdiff.graph import Graph
 from pyg_ctxdiff.nn.diffusion.diffusivity import Diffusivity
 
 
@@ -27,6 +24,3 @@ class PlainDiffusivity(Diffusivity):
         >>> PlainDiffusivity(1.0)(torch.tensor([0.0, 0.0, 1.0]), torch.tensor([[0, 1], [1, 2]]))
         tensor([1.0000, 0.3679])
     """
-
-    def _from_similarity(self, q: Tensor, f: Tensor, graph: Graph) -> Tensor:
-        return q

@@ -8,8 +8,11 @@ from torch import Tensor
 from torch.nn import Module
 
 from pyg_ctxdiff._checks import check_choice, check_edge_values, check_positive
+from pyg_ctxdiff.exceptions import warn_unused
 from pyg_ctxdiff.graph import Graph
+from pyg_ctxdiff.graph.adjacency import as_edge_index
 from pyg_ctxdiff.nn.diffusion.consistent import ConsistentDiffusivity
+from pyg_ctxdiff.nn.diffusion.diffusivity import Diffusivity
 from pyg_ctxdiff.nn.diffusion.local_match import LocalMatchDiffusivity
 from pyg_ctxdiff.nn.diffusion.plain import PlainDiffusivity
 from pyg_ctxdiff.nn.diffusion.smooth import SmoothDiffusivity
@@ -22,14 +25,20 @@ _BY_NAME = {
 
 
 def resolve_diffusivity(
-    choice: str | Module | None, sigma: float, *, fuse: bool, learn_sigma: bool = False
+    choice: str | Module | None,
+    sigma: float | None,
+    default: float,
+    *,
+    fuse: bool,
+    learn_sigma: bool = False,
 ) -> Module | None:
-    sigma = check_positive("sigma", sigma)
+    sigma = check_positive("sigma", default if sigma is None else sigma)
     if isinstance(choice, ConsistentDiffusivity):
         raise TypeError("a ConsistentDiffusivity refines a 'diffusivity'; pass it as 'consistent'")
     if choice is None or isinstance(choice, Module):
         if learn_sigma:
             raise ValueError("'learn_sigma' needs a 'diffusivity' that is given by name")
+        warn_unused("unless the diffusivity is given by name", sigma=sigma != default)
         return choice
     layer = _BY_NAME[check_choice("diffusivity", choice, _BY_NAME)]
     return layer(sigma, learn_sigma=learn_sigma, fuse=fuse)
@@ -55,16 +64,21 @@ def bind(
     w: Tensor,
     pos: Tensor | None,
 ) -> Callable[[Tensor], Tensor]:
-    """Return q as a function of f. A user's module gets a plain `edge_index`, and is checked."""
+    """Return q as a function of f.
+
+    A user's own `forward` gets a plain `edge_index`, and a user's result is checked.
+    """
     fit = None if consistent is None else consistent._on(pos, graph, w)
 
     def evaluate(f: Tensor) -> Tensor:
         if diffusivity is None:
             return torch.ones_like(w)
-        if is_bounded(diffusivity):
+        if type(diffusivity).forward is Diffusivity.forward:
             q = diffusivity(f, graph, _trusted=True)
         else:
-            q = check_edge_values("diffusivity", diffusivity(f, graph.edge_index), f, len(w))
+            q = diffusivity(f, as_edge_index(graph))
+        if not is_bounded(diffusivity):
+            q = check_edge_values("diffusivity", q, f, len(w))
         return q if fit is None else fit(q).diffusivity
 
     return evaluate

@@ -2,8 +2,9 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from pyg_ctxdiff.graph.adjacency import Graph, simple_csr, triangles
-from pyg_ctxdiff.kernels import common_neighbor_sum, edge_sum
+from pyg_ctxdiff import ops
+from pyg_ctxdiff.graph.adjacency import Graph, require_simple
+from pyg_ctxdiff.graph.derived import triangles
 from pyg_ctxdiff.nn.diffusion.diffusivity import Diffusivity
 
 
@@ -34,10 +35,10 @@ class SmoothDiffusivity(Diffusivity):
         tensor([0.8000, 0.8000, 0.8000, 0.8000])
     """
 
-    def _from_similarity(self, q: Tensor, f: Tensor, graph: Graph) -> Tensor:
-        csr = simple_csr(graph, "The smooth diffusivity")
+    def from_similarity(self, q: Tensor, f: Tensor, graph: Graph) -> Tensor:
+        graph = require_simple(graph, "The smooth diffusivity")
         source, target = graph.edge_index
-        s = 1 + graph._share(edge_sum(q, *csr))
+        s = 1 + ops.edge_sum(q, graph)
         # k = i and k = j add 2 q(i, j) each.
-        support = (4 + triangles(graph)) * q + common_neighbor_sum(q, q, *csr)
+        support = (4 + triangles(graph)) * q + ops.common_neighbor_sum(q, q, graph)
         return (support / (s.index_select(0, source) + s.index_select(0, target))).clamp(max=1)

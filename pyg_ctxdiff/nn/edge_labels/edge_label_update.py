@@ -6,16 +6,14 @@ from torch.nn import LeakyReLU, Linear, Module, Sequential
 from torch.nn.functional import logsigmoid
 from torch_geometric.nn.inits import reset
 
+from pyg_ctxdiff import ops
 from pyg_ctxdiff._checks import check_count, check_edge_values
-from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, pairs, prepare_for
-from pyg_ctxdiff.kernels import edge_max, edge_sum, inverse_degree
-from pyg_ctxdiff.nn.base import (
-    FusedMessagePassing,
-    check_dtype,
-    check_features,
-    normalize_rows,
-    widen,
-)
+from pyg_ctxdiff._features import check_dtype, check_features, widen
+from pyg_ctxdiff.exceptions import warn_unused
+from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, prepare_for
+from pyg_ctxdiff.graph.derived import pairs
+from pyg_ctxdiff.nn.base import FusedMessagePassing
+from pyg_ctxdiff.nn.numerics import normalize_rows
 
 # Logarithms of ratios that keep products and gradients within float32. Only an edge whose label is
 # 0 can have a ratio above 1. No bound may lie at 1, where each node's strongest edge sits.
@@ -63,6 +61,7 @@ class EdgeLabelUpdate(FusedMessagePassing):
         self.channels = check_count("channels", channels)
         width = check_count("hidden_channels", hidden_channels)
         self._default_nn = nn is None
+        warn_unused("beside 'nn'", hidden_channels=nn is not None and width != 32)
         if nn is None:
             nn = Sequential(Linear(channels, width), LeakyReLU(inplace=True), Linear(width, 1))
         self.nn = nn
@@ -79,7 +78,7 @@ class EdgeLabelUpdate(FusedMessagePassing):
         graph, like = prepare_for(x, edge_index), widen(x[:0])
         edge_attr = check_edge_values("edge_attr", edge_attr, like, graph.num_edges, 2)
         same, different = edge_attr.unbind(1)
-        logit = self._logits(x, graph).to(like.dtype)
+        logit = self.edge_updater(graph, x=x).to(like.dtype)
         same, different = _reweigh(same, logit, graph), _reweigh(different, -logit, graph)
         return normalize_rows(torch.stack([same, different], dim=1)).to(x.dtype)
 
@@ -89,13 +88,11 @@ class EdgeLabelUpdate(FusedMessagePassing):
             raise ValueError(f"'nn' must return one logit per row (got {list(logit.shape)})")
         return logit.flatten()
 
-    def _logits(self, x: Tensor, graph: Graph) -> Tensor:
-        if self._fused and graph._simple and not torch.compiler.is_compiling():
-            (source, target), pair = pairs(graph)
-            ends = x.index_select(0, target), x.index_select(0, source)
-            return self.edge_update(*ends).index_select(0, pair)
-        # edge_updater_type: (x: Tensor)
-        return self.edge_updater(graph.edge_index, x=x)
+    def fused_edge_update(self, graph: Graph, x: Tensor) -> Tensor:
+        shared = graph.is_simple and not torch.compiler.is_compiling()
+        (source, target), pair = pairs(graph) if shared else (graph.edge_index, None)
+        logit = self.edge_update(x.index_select(0, target), x.index_select(0, source))
+        return logit if pair is None else logit.index_select(0, pair)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.channels})"
@@ -104,7 +101,7 @@ class EdgeLabelUpdate(FusedMessagePassing):
 def _reweigh(e: Tensor, logit: Tensor, graph: Graph) -> Tensor:
     """Multiply a channel by s = sigmoid(logit), and restore its sum into each node."""
     log_s, target = logsigmoid(logit), graph.edge_index[1]
-    largest = edge_max(log_s.detach().masked_fill(e == 0, -1e30), *graph._csr)  # It cancels.
+    largest = ops.edge_max(log_s.masked_fill(e == 0, -1e30), graph)  # It cancels.
     weighed = e * (log_s - largest.index_select(0, target)).clamp(_LEAST, _MOST).exp()
-    scale = edge_sum(e, *graph._csr) * inverse_degree(weighed, graph._csr)
+    scale = ops.edge_sum(e, graph) * ops.inverse_degree(weighed, graph)
     return weighed * scale.index_select(0, target)

@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 from torch_geometric.nn.inits import reset
 
+from pyg_ctxdiff import ops
 from pyg_ctxdiff._checks import check_edge_values
+from pyg_ctxdiff._features import check_features, widen
 from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, prepare_for
-from pyg_ctxdiff.kernels import inverse_degree, neighbor_sum
-from pyg_ctxdiff.nn.base import FusedMessagePassing, check_features, widen
+from pyg_ctxdiff.nn.base import FusedMessagePassing
 
 
 class EdgeNormalizedConv(FusedMessagePassing):
@@ -62,13 +63,11 @@ class EdgeNormalizedConv(FusedMessagePassing):
     def message(self, x_j: Tensor, e: Tensor) -> Tensor:
         return e[:, None] * x_j
 
+    def message_and_aggregate(self, graph: Graph, x: Tensor, e: Tensor) -> Tensor:
+        return ops.neighbor_sum(x, e, graph)
+
     def _mean(self, x: Tensor, e: Tensor, graph: Graph) -> Tensor:
-        if self._fused:
-            total = neighbor_sum(x, e, *graph._csr)
-        else:
-            # propagate_type: (x: Tensor, e: Tensor)
-            total = self.propagate(graph.edge_index, x=x, e=e)
-        return total * inverse_degree(e, graph._csr)[:, None]
+        return self.propagate(graph, x=x, e=e) * ops.inverse_degree(e, graph)[:, None]
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(nn={self.nn}, root={self.root})"

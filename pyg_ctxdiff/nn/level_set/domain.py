@@ -8,14 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pyg_ctxdiff import ops
 from pyg_ctxdiff._checks import check_batch, count_graphs, require_range
 from pyg_ctxdiff._devices import widest
 from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, prepare_for
 from pyg_ctxdiff.graph.grid import check_shapes, grid_graph
-from pyg_ctxdiff.kernels import edge_sqdist, edge_sum
-from pyg_ctxdiff.kernels.portable.stencil import inner
-from pyg_ctxdiff.kernels.stencil import stacks
-from pyg_ctxdiff.nn.base import safe_sqrt
+from pyg_ctxdiff.nn.numerics import safe_sqrt
+from pyg_ctxdiff.ops.steps import squared_slope
 
 
 @dataclass(frozen=True)
@@ -54,11 +53,9 @@ class Domain:
     def slope(self, values: Tensor) -> Tensor:
         """|∇v| = √(½ Σ_j (v_j − v_i)²), from `[N]` to `[N]`."""
         if self.shapes is not None:
-            parts = (inner(v, v).flatten() for (v,) in stacks(self.shapes, values))
-            return safe_sqrt(torch.cat([values[:0], *parts]))
+            return safe_sqrt(squared_slope(values, self.shapes))
         assert self.graph is not None
-        csr = self.graph._csr
-        return safe_sqrt(edge_sum(edge_sqdist(values[:, None], *csr), *csr) / 2)
+        return safe_sqrt(ops.edge_sum(ops.edge_sqdist(values, values, self.graph), self.graph) / 2)
 
     @property
     def _runs(self) -> tuple[int, int]:

@@ -8,15 +8,18 @@ from torch import Tensor
 from torch.nn import Module
 from torch_geometric.nn.inits import reset
 
+from pyg_ctxdiff import ops
 from pyg_ctxdiff._checks import check_choice, check_positive
+from pyg_ctxdiff.graph import Graph
 from pyg_ctxdiff.graph.adjacency import Adjacency
-from pyg_ctxdiff.kernels import difference_sum, edge_sum, level_set_step
-from pyg_ctxdiff.nn.base import FusedMessagePassing
+from pyg_ctxdiff.nn.explain import refuse_edge_mask
 from pyg_ctxdiff.nn.level_set.domain import check_domain
 from pyg_ctxdiff.nn.level_set.regions import Regions, check_inputs, heaviside
+from pyg_ctxdiff.nn.messages import SquaredDistance
+from pyg_ctxdiff.ops.steps import level_set_step
 
 
-class LevelSetStep(FusedMessagePassing):
+class LevelSetStep(SquaredDistance):
     r"""One step of the active contour of Chan and Vese, *Active contours without edges* (2001),
     with the weight maps of Meng et al., *Neural TMDlayer* (ICCV 2021). Inside is where φ > 0.
 
@@ -90,9 +93,9 @@ class LevelSetStep(FusedMessagePassing):
         lambda1: float | Tensor = 1.0,
         lambda2: float | Tensor = 1.0,
     ) -> Tensor:
-        self._refuse_edge_mask(edge_index)
+        refuse_edge_mask(self, edge_index)
         wide, mu, *terms = check_inputs(phi, x, mu, lambda1, lambda2)
-        domain = check_domain(wide, edge_index, grid_shape, batch, self._fused)
+        domain = check_domain(wide, edge_index, grid_shape, batch, self.uses_kernels)
         return self._advance(wide, mu, Regions(domain, *terms)).to(phi.dtype)
 
     def heaviside(self, phi: Tensor) -> Tensor:
@@ -125,32 +128,26 @@ class LevelSetStep(FusedMessagePassing):
         misfit1, misfit2 = Regions(domain, *terms).misfits(phi, inside, self.constants)
         return domain.sum(mu * domain.slope(inside) + misfit2.lerp(misfit1, inside))
 
-    def edge_update(self, phi_i: Tensor, phi_j: Tensor) -> Tensor:
-        return (phi_j - phi_i).square()
-
     def message(self, phi_i: Tensor, phi_j: Tensor, q: Tensor) -> Tensor:
         return torch.stack([q * (phi_j - phi_i), q], dim=1)
 
+    def message_and_aggregate(self, graph: Graph, phi: Tensor, q: Tensor) -> Tensor:
+        return torch.stack([-ops.difference_sum(phi, q, graph), ops.edge_sum(q, graph)], dim=1)
+
     def _advance(self, phi: Tensor, mu: Tensor, regions: Regions) -> Tensor:
         """The step on checked input, for the models' loops."""
-        force = regions.force(phi, self.eps, self.constants, self._fused)
+        force = regions.force(phi, self.eps, self.constants, self.uses_kernels)
         geometric = self.length == "gradient"
         shapes, graph = regions.domain.shapes, regions.domain.graph
-        if self._fused and shapes is not None:
+        if self.uses_kernels and shapes is not None:
             scheme = self.step_size, self.eps, self.eta, geometric
             return level_set_step(phi, mu.expand_as(phi), force, shapes, *scheme)
 
         assert graph is not None
-        # edge_updater_type: (phi: Tensor)
-        squares = edge_sum(self.edge_updater(graph.edge_index, phi=phi), *graph._csr)
+        squares = ops.edge_sum(self.edge_updater(graph, x=phi[:, None]), graph)
         slope = (squares / 2 + self.eta**2).sqrt()
         q = (mu / slope)[graph.edge_index].mean(0)
-        if self._fused:
-            flux = -difference_sum(phi[:, None], q, *graph._csr)[:, 0]
-            total = edge_sum(q, *graph._csr)
-        else:
-            # propagate_type: (phi: Tensor, q: Tensor)
-            flux, total = self.propagate(graph.edge_index, phi=phi, q=q).unbind(1)
+        flux, total = self.propagate(graph, phi=phi, q=q).unbind(1)
         delta = self.delta(phi)
         gate = slope if geometric else delta
         return phi + (gate * flux + delta * force) / (1 / self.step_size + gate * total)

@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.nn import Module
 
 from pyg_ctxdiff._checks import check_tensor, require_range
-from pyg_ctxdiff.kernels.dispatch import on_cpu
-from pyg_ctxdiff.nn.base import as_matrix, check_features
+from pyg_ctxdiff._features import as_matrix, check_features
 from pyg_ctxdiff.nn.level_set.domain import Domain
+from pyg_ctxdiff.ops.steps import region_force
 
 
 @dataclass(frozen=True)
@@ -26,12 +26,16 @@ class Regions:
 
     def force(self, phi: Tensor, eps: float, constants: Module | None, fused: bool) -> Tensor:
         """F: the outside's misfit less the inside's."""
-        if fused and constants is None and self._suits_kernel(phi):
-            from pyg_ctxdiff.kernels.cpu.regions import region_force
-
-            assert self.domain.shapes is not None
-            weights = [w.expand(len(self.image), 1) for w in (self.lambda1, self.lambda2)]
-            return region_force(phi, self.image, torch.cat(weights, 1), self.domain.shapes, eps)
+        shapes, weights = self.domain.shapes, (self.lambda1, self.lambda2)
+        uniform = constants is None and all(w.shape[-1:] in ((), (1,)) for w in weights)
+        if (
+            fused
+            and uniform
+            and shapes is not None
+            and (kernel := region_force(phi, self.image, *weights))
+        ):
+            table = torch.cat([weight.expand(len(self.image), 1) for weight in weights], 1)
+            return kernel(phi, self.image, table, shapes, eps)
         inside, outside = self.misfits(phi, heaviside(phi, eps), constants)
         return outside - inside
 
@@ -44,17 +48,6 @@ class Regions:
             (weight * (self.image - self.domain.spread(mean)).square()).sum(0)
             for weight, mean in zip((self.lambda1, self.lambda2), means, strict=True)
         ]
-
-    def _suits_kernel(self, phi: Tensor) -> bool:
-        inputs = phi, self.image, self.lambda1, self.lambda2
-        return (
-            not torch.compiler.is_compiling()
-            and self.domain.shapes is not None
-            and on_cpu(phi)
-            and phi.dtype == torch.float32
-            and all(weight.shape[-1:] in ((), (1,)) for weight in inputs[2:])
-            and not (torch.is_grad_enabled() and any(value.requires_grad for value in inputs))
-        )
 
     def _mean(self, weight: Tensor) -> Tensor:
         total = self.domain.sum(weight)

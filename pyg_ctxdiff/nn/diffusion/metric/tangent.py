@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from pyg_ctxdiff._devices import on_host_if_limited
-from pyg_ctxdiff.kernels import CSR
 
 _BLOCK = 1 << 22  # The most numbers in a temporary, unless a single node needs more.
 _MOST_NODES = 1 << 14  # CUDA's batched eigensolver takes no huge batch.
@@ -32,8 +31,8 @@ class Patches(NamedTuple):
 
 
 @on_host_if_limited
-def tangent_patches(pos: Tensor, csr: CSR, dim: int) -> list[Patches]:
-    ptr, col, edge = (part.long() for part in csr.rows())
+def tangent_patches(pos: Tensor, lists: tuple[Tensor, Tensor, Tensor], dim: int) -> list[Patches]:
+    ptr, col, edge = (part.long() for part in lists)
     col, edge = (torch.nn.functional.pad(part, (0, 1), value=len(part)) for part in (col, edge))
     degree, blocks = ptr.diff(), []
     for nodes, width in _blocks(degree, dim, max(pos.size(1), dim**2)):

@@ -1,0 +1,62 @@
+"""Every use of another library's private names. `tests/test_foreign.py` has a test for each."""
+
+import ctypes
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+from torch_geometric.data import Batch
+from torch_geometric.nn import MessagePassing
+
+# Numba's option for a kernel that allocates nothing, and so need not count references.
+WITHOUT_NUMBA_RUNTIME: dict[str, Any] = {"_nrt": False}
+
+
+def is_transformed() -> bool:
+    """Whether a `torch.func` transform or forward-mode differentiation is running."""
+    forward_mode = torch.autograd.forward_ad._current_level >= 0
+    return forward_mode or torch._C._are_functorch_transforms_active()
+
+
+def has_forward_hooks(module: Module) -> bool:
+    return len(module._forward_pre_hooks) + len(module._forward_hooks) > 0
+
+
+def has_message_hooks(layer: MessagePassing) -> bool:
+    """Whether a hook wants to see the steps of `propagate` or `edge_updater`."""
+    hooks = (
+        layer._propagate_forward_pre_hooks,
+        layer._propagate_forward_hooks,
+        layer._message_forward_pre_hooks,
+        layer._message_forward_hooks,
+        layer._aggregate_forward_pre_hooks,
+        layer._aggregate_forward_hooks,
+        layer._edge_update_forward_pre_hooks,
+        layer._edge_update_forward_hooks,
+    )
+    return any(len(hook) for hook in hooks)
+
+
+def edge_mask(layer: MessagePassing) -> Tensor:
+    """The factor on each edge that an `Explainer` has set."""
+    return layer._edge_mask.sigmoid() if layer._apply_sigmoid else layer._edge_mask
+
+
+def split_like(batch: Batch, models: Mapping[str, str]) -> None:
+    """Make `to_data_list` split each new attribute as its model: `"ptr"` or `"edge_index"`."""
+    cuts = batch._slice_dict | {"ptr": batch.ptr.cpu()}
+    batch._slice_dict = batch._slice_dict | {name: cuts[model] for name, model in models.items()}
+    batch._inc_dict = batch._inc_dict | dict.fromkeys(models)
+
+
+def openmp_team() -> Callable[[Callable[[], None], int], None] | None:
+    """A way to call a function on so many of torch's own OpenMP threads, if those are GNU's."""
+    fork = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    if fork is None:
+        return None
+    callback = ctypes.CFUNCTYPE(None, ctypes.py_object)
+    fork.argtypes, fork.restype = (callback, ctypes.py_object, ctypes.c_uint, ctypes.c_uint), None
+    call = callback(lambda function: function())
+    return lambda function, num_threads: fork(call, function, num_threads, 0)

@@ -1,0 +1,120 @@
+"""The steps of the default method, named as in the label propagation guide.
+
+Steps that end in `_` work in place, so that no more than three `[n, C]` arrays live at once.
+On a sharded graph, `ops`, `flux` and `Groups` do all the exchanging.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from pyg_ctxdiff import ops
+from pyg_ctxdiff.models.label_propagation.balance import ClassSizes
+from pyg_ctxdiff.models.label_propagation.problem import Problem
+from pyg_ctxdiff.models.label_propagation.settings import PropagationSettings
+from pyg_ctxdiff.nn.numerics import normalize_rows
+from pyg_ctxdiff.nn.poisson.solver import PoissonSystem, column_blocks
+
+
+class Flow:
+    """The steps on one problem. Building it takes the first two: context and sources.
+
+    Args:
+        flux: Maps `f=` and edge weights `weight=` to Σ_j w_ij (f_i − f_j).
+        resting: The diffusivity of a constant f.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        sizes: ClassSizes,
+        settings: PropagationSettings,
+        flux: Callable[..., Tensor],
+        resting: Tensor,
+    ) -> None:
+        self.problem, self.sizes, self.settings, self.flux = problem, sizes, settings, flux
+        self.graph, self.components = problem.part.graph, problem.part.components
+        self.weight = self._restore_degrees(resting + settings.floor)
+        self.context = self.weight * (resting + settings.floor)
+        self.context_degree = ops.edge_sum(self.context, self.graph)
+        self.sources = self._sources()
+
+    def solve_(self, f: Tensor, q: Tensor, tol: float, max_iter: int) -> tuple[int, bool]:
+        """Solve Σ_j w_ij q_ij (f_i − f_j) + τ d_i f_i = b_i from `f`. Return how that went."""
+        components, hops = self.components, self.problem.hops
+        weight = self.weight * (q + self.settings.floor)
+        degree = ops.edge_sum(weight, self.graph)
+        # The leak τ keeps a label in a closed pocket from flooding the graph. Scaling it by the
+        # distance from the labels lets the flow still reach the far end of a long, thin graph.
+        leak = self.settings.leak / (1 + components.mean(hops**4)).sqrt()
+        flux = partial(self.flux, weight=weight)
+        system = PoissonSystem(
+            lambda f: flux(f=f),
+            degree * components.spread(leak),
+            degree.reciprocal(),
+            components,
+            tol,
+            max_iter,
+            min_iter=components.max(hops)[:, None] + 1,  # The flow gains an edge an iteration.
+        )
+        status = system.solve_(f, self._source_columns)
+        mean = components.sum(f, degree) / components.sum(degree)[:, None]
+        components.update(Tensor.sub_, f, mean)
+        return status
+
+    def directions(self, f: Tensor) -> Tensor:
+        """Flatten the peaks at the labels, so that only a change of class is a large change."""
+        components, size = self.components, torch.linalg.vector_norm(f, dim=1)
+        # The geometric mean ignores the peaks, and the floor keeps it from following exact zeros.
+        floor = components.spread(1e-3 * components.mean(size))
+        typical = components.mean((size + floor).log_()).exp().clamp(min=1e-18)
+        g = self.sizes.balance_(f / components.spread(typical)[:, None])
+        size = torch.linalg.vector_norm(g, dim=1, keepdim=True)
+        return g.mul_((size.square_() + self.settings.softness).rsqrt_())
+
+    def contrast(self, g: Tensor) -> Tensor:
+        """The root mean square difference across an edge, on each node's component."""
+        energy = ops.edge_sum(self.context * ops.edge_sqdist(g, g, self.graph), self.graph)
+        mean = self.components.sum(energy) / self.components.sum(self.context_degree)
+        return self.components.spread(mean.sqrt().clamp(min=1e-6))[:, None]
+
+    def vote_(self, g: Tensor) -> Tensor:
+        """Let neighbours vote on the winning classes, which settles borders where they belong."""
+        sizes, settings = self.sizes, self.settings
+        given = settings.label_votes * self.problem.labels
+        weight = self.context * settings.vote_step_size
+        weight /= self.context_degree.index_select(0, self.graph.edge_index[1])
+        votes = sizes.softmax_(sizes.balance_(g), settings.vote_sharpness)
+        for columns in column_blocks(votes):
+            block = votes[:, columns].contiguous()
+            for _ in range(settings.vote_steps):
+                block[self.problem.labelled] = given[:, columns]
+                block -= self.flux(f=block, weight=weight)
+            votes[:, columns] = block
+        return sizes.enforce_(votes)
+
+    def _restore_degrees(self, q: Tensor) -> Tensor:
+        """Context rates the edges of hubs low. That should pick among edges, not mute the hub."""
+        graph, weight = self.graph, self.problem.part.weight
+        gain = ops.edge_sum(weight, graph) / ops.edge_sum(weight * q, graph)
+        gain **= self.settings.hub_power
+        source, target = graph.edge_index
+        return weight * (gain.index_select(0, source) * gain.index_select(0, target))
+
+    def _sources(self) -> Tensor:
+        """Each class emits a total of 1 at its labels, and absorbs what the others emit there."""
+        nodes = self.problem.labelled
+        components = self.components.among(nodes)
+        trust = self.problem.labels * self.context_degree[nodes, None] ** self.settings.trust_power
+        total = components.sum(trust)
+        emitted = trust / components.spread(torch.where(total > 0, total, 1))
+        return emitted - emitted.sum(1, keepdim=True) * components.spread(
+            normalize_rows(self.sizes.allowed)
+        )
+
+    def _source_columns(self, columns: slice) -> Tensor:
+        rows = self.sources[:, columns]
+        b = rows.new_zeros(self.graph.num_nodes, rows.size(1))
+        return b.index_copy_(0, self.problem.labelled, rows)

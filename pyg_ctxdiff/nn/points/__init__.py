@@ -1,1 +1,0 @@
-"""Layers on point clouds (Guo et al., *PCT: Point cloud transformer*, 2021)."""

@@ -1,0 +1,1 @@
+"""The screened Poisson equation on a graph."""

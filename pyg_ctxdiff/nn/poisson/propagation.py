@@ -1,0 +1,127 @@
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from pyg_ctxdiff import ops
+from pyg_ctxdiff._checks import check_count, check_positive
+from pyg_ctxdiff._foreign import edge_mask
+from pyg_ctxdiff.exceptions import ConvergenceWarning, warn
+from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, check_graphs
+from pyg_ctxdiff.graph.derived import symmetrized
+from pyg_ctxdiff.graph.groups import Groups
+from pyg_ctxdiff.nn.messages import Flux
+from pyg_ctxdiff.nn.poisson.solver import PoissonSystem
+
+
+class PoissonPropagation(Flux):
+    r"""The steady flow f from sources b, as in Poisson learning (Calder et al., ICML 2020):
+
+    .. math:: \sum_j w_{ij} (f_i - f_j) + \tau d_i f_i = b_i, \qquad d_i = \sum_j w_{ij},
+
+    and 0 where :math:`d_i = 0`. The graph is read as undirected, with the weights
+    :math:`(W + W^\top) / 2`. Conjugate gradients solve it, in O(E C) time an iteration.
+
+    Gradients reach the sources and the weights. They come from one more solve, so memory is
+    O(N C + E) however many iterations it takes. There are first derivatives only.
+
+    Args:
+        leak: τ. The flow reaches about 1 / √τ edges, and the solver takes a few times as many
+            iterations.
+        tol: The residual at which a graph of `batch` stops, relative to its sources.
+        max_iter: The most iterations. It warns if they run out.
+        fuse: Use the fused kernels, not `message`.
+
+    Shapes:
+        - **input:** `sources` `[N, *]`, `edge_index` `[2, E]`, `edge_weight` `[E]`, `batch` `[N]`
+        - **output:** `[N, *]`
+
+    Example:
+        >>> path = torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]])
+        >>> PoissonPropagation(leak=1.0)(torch.tensor([1.0, 0.0, -1.0]), path)
+        tensor([ 0.5000,  0.0000, -0.5000])
+    """
+
+    def __init__(
+        self, *, leak: float = 0.01, tol: float = 1e-4, max_iter: int = 10_000, fuse: bool = True
+    ) -> None:
+        super().__init__(fuse)
+        self.leak = check_positive("leak", leak)
+        self.tol = check_positive("tol", tol)
+        self.max_iter = check_count("max_iter", max_iter)
+
+    @torch.compiler.disable
+    def forward(
+        self,
+        sources: Tensor,
+        edge_index: Adjacency,
+        edge_weight: Tensor | None = None,
+        *,
+        batch: Tensor | None = None,
+    ) -> Tensor:
+        b, graph, w = self.read(sources, edge_index, edge_weight, name="sources")
+        graphs = Groups.by(check_graphs(batch, graph), graph.halo)
+        graph, w = symmetrized(graph, w * edge_mask(self) if self.explain else w)
+        solve = partial(self._solve, graph, w.detach(), graphs)
+        f = solve(b.detach())
+        # At the solution, a change in b or w moves f by A⁻¹ times the change in the residual.
+        residual = b - self.propagate(graph, f=f, weight=w)
+        residual = residual - self.leak * ops.edge_sum(w, graph)[:, None] * f
+        return (f + _Correction.apply(residual, solve)).view(sources.shape).to(sources.dtype)
+
+    def explain_message(self, inputs: Tensor, dim_size: int | None) -> Tensor:
+        """An edge mask acts on the weights instead, since the solver needs them symmetric."""
+        return inputs
+
+    @torch.no_grad()
+    def _solve(self, graph: Graph, w: Tensor, graphs: Groups, b: Tensor) -> Tensor:
+        f, inverse = b.new_zeros(b.shape), ops.inverse_degree(w, graph)
+        if f.numel() == 0:
+            return f
+        b = b * (inverse > 0)[:, None]
+        # The solver squares b, and gradients can be tiny.
+        size = graphs.spread(graphs.max(b.abs().amax(1)))[:, None]
+        b /= size.where(size > 0, 1)
+        flux = partial(self.propagate, graph, weight=w)
+        leak = self.leak * ops.edge_sum(w, graph)
+        system = PoissonSystem(lambda f: flux(f=f), leak, inverse, graphs, self.tol, self.max_iter)
+        with torch.autocast(b.device.type, enabled=False):
+            _, converged = system.solve_(
+                f, lambda columns: b[:, columns].clone(memory_format=torch.contiguous_format)
+            )
+        if not converged:
+            warn(
+                f"The solver did not converge in {self.max_iter} iterations; "
+                "raise 'max_iter', 'tol' or 'leak'",
+                ConvergenceWarning,
+            )
+        return f * size
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(leak={self.leak:g})"
+
+
+class _Correction(torch.autograd.Function):
+    """A⁻¹ r for a residual r that counts as zero: no value, but the derivative of a solve."""
+
+    @staticmethod
+    def forward(residual: Tensor, solve: Callable[[Tensor], Tensor]) -> Tensor:
+        return torch.zeros_like(residual)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple, output: Tensor) -> None:
+        ctx.solve = inputs[1]
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return ctx.solve(grad), None  # A is symmetric.
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor, _: None) -> Tensor:
+        return ctx.solve(tangent)

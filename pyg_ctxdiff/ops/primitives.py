@@ -1,0 +1,143 @@
+"""The kernels behind checks of their sizes. The package's docstring has the conventions."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyg_ctxdiff import kernels
+from pyg_ctxdiff._checks import check_tensor
+from pyg_ctxdiff._features import as_matrix
+from pyg_ctxdiff._foreign import is_transformed
+from pyg_ctxdiff.graph.adjacency import Graph, require_simple
+from pyg_ctxdiff.graph.halo import exchanged
+from pyg_ctxdiff.kernels import unfused
+
+_LOWEST = -40.0  # Products of weights below e to this power would be subnormal, which slows a CPU.
+
+
+def neighbor_sum(x: Tensor, weight: Tensor | None, graph: Graph) -> Tensor:
+    """out_i = Σ_j weight_e x_j, over the edges into i. `None` stands for weights of 1.
+
+    Example:
+        >>> from pyg_ctxdiff.graph import prepare
+        >>> graph = prepare(torch.tensor([[0, 1], [2, 2]]), num_nodes=3)
+        >>> neighbor_sum(torch.tensor([1.0, 10.0, 100.0]), torch.tensor([2.0, 3.0]), graph)
+        tensor([ 0.,  0., 32.])
+    """
+    return _sum_rows(_kernels().neighbor_sum, x, weight, graph)
+
+
+def difference_sum(x: Tensor, weight: Tensor | None, graph: Graph) -> Tensor:
+    """out_i = Σ_j weight_e (x_i − x_j). It subtracts first, so an offset costs no precision."""
+    return _sum_rows(_kernels().difference_sum, x, weight, graph)
+
+
+def edge_dot(a: Tensor, b: Tensor, graph: Graph) -> Tensor:
+    """out_e = a_i · b_j: `a` is read at the target, and `b` at the source."""
+    return _kernels().edge_dot(*_pair(a, b, graph), *graph._csr).to(a.dtype)
+
+
+def edge_sqdist(a: Tensor, b: Tensor, graph: Graph) -> Tensor:
+    """out_e = ‖a_i − b_j‖²: `a` is read at the target, and `b` at the source."""
+    if a is b:
+        return _kernels().edge_sqdist(_on_nodes("a", a, graph), *graph._csr).to(a.dtype)
+    return _kernels().edge_sqdist_between(*_pair(a, b, graph), *graph._csr).to(a.dtype)
+
+
+def edge_softmax(score: Tensor, graph: Graph) -> Tensor:
+    """The softmax over the edges into each node. No edge gets less than e⁻⁴⁰ of the largest."""
+    odds = _below_the_largest(_on_edges("score", score, graph), graph).clamp(min=_LOWEST).exp()
+    return (odds / edge_sum(odds, graph).index_select(0, graph.edge_index[1])).to(score.dtype)
+
+
+def edge_log_softmax(score: Tensor, graph: Graph) -> Tensor:
+    score = _below_the_largest(score, graph)
+    total = edge_sum(score.clamp(min=_LOWEST).exp(), graph)
+    return score - total.index_select(0, graph.edge_index[1]).log()
+
+
+def edge_sum(weight: Tensor, graph: Graph) -> Tensor:
+    """out_i = Σ_j weight_e, the weighted degree."""
+    out = _kernels().edge_sum(_on_edges("weight", weight, graph), *graph._csr)
+    return exchanged(out, graph.halo).to(weight.dtype)
+
+
+def edge_max(weight: Tensor, graph: Graph) -> Tensor:
+    """out_i = max_j weight_e, or −∞ for a node without edges. It has no gradient."""
+    out = _kernels().edge_max(_on_edges("weight", weight, graph).detach(), *graph._csr)
+    return exchanged(out, graph.halo).to(weight.dtype)
+
+
+def inverse_degree(weight: Tensor, graph: Graph) -> Tensor:
+    """out_i = 1 / Σ_j weight_e, and 0 where nothing flows in (in float32, less than 10⁻³¹)."""
+    degree = edge_sum(_on_edges("weight", weight, graph), graph)
+    limits = torch.finfo(degree.dtype)
+    flows = degree >= limits.tiny / limits.eps  # Below this, gradients would overflow.
+    degree = degree.where(flows, 1)
+    scale = degree.detach().reciprocal()  # It keeps 1 / degree² out of the backward pass.
+    return (scale * flows / (degree * scale)).to(weight.dtype)
+
+
+def common_neighbor_sum(a: Tensor, b: Tensor, graph: Graph) -> Tensor:
+    """out_e = Σ_k a_ik b_jk over the common neighbours k of i and j, for edge values `a` and `b`.
+
+    The graph must be simple. An edge costs the smaller of its ends' degrees.
+    """
+    first, second = _on_edges("a", a, graph), _on_edges("b", b, graph)
+    csr = require_simple(graph, "common_neighbor_sum")._csr
+    return _kernels().common_neighbor_sum(first, second.to(first.dtype), *csr).to(a.dtype)
+
+
+def best_match_sum(x: Tensor, graph: Graph) -> Tensor:
+    """out_e = Σ_{k ∈ N[i]} max_{l ∈ N[j]} exp(−‖x_k − x_l‖²), on a simple graph."""
+    return _kernels().best_match_sum(_on_nodes("x", x, graph), *graph._csr)
+
+
+def _kernels() -> Any:
+    return unfused if is_transformed() else kernels
+
+
+def _sum_rows(kernel: Any, x: Tensor, weight: Tensor | None, graph: Graph) -> Tensor:
+    rows = _on_nodes("x", x, graph)
+    w = rows.new_ones(graph.num_edges) if weight is None else _on_edges("weight", weight, graph)
+    out = exchanged(kernel(rows, w.to(rows.dtype), *graph._csr), graph.halo)
+    return (out if x.dim() == 2 else out.view(x.shape)).to(x.dtype)
+
+
+def _below_the_largest(score: Tensor, graph: Graph) -> Tensor:
+    largest = edge_max(score, graph).nan_to_num(neginf=0)
+    return score - largest.index_select(0, graph.edge_index[1])
+
+
+def _pair(a: Tensor, b: Tensor, graph: Graph) -> tuple[Tensor, Tensor]:
+    first, second = _on_nodes("a", a, graph), _on_nodes("b", b, graph)
+    if a.shape != b.shape:
+        raise ValueError(f"'a' has the shape {list(a.shape)}, but 'b' has {list(b.shape)}")
+    return first, second.to(first.dtype)
+
+
+def _on_nodes(name: str, values: Any, graph: Any) -> Tensor:
+    rows = _read(name, values, graph)
+    if rows.size(0) != graph.num_nodes:
+        raise ValueError(
+            f"'{name}' must have a row for each of the {graph.num_nodes} nodes (got {len(rows)})"
+        )
+    return rows
+
+
+def _on_edges(name: str, values: Any, graph: Any) -> Tensor:
+    rows = _read(name, values, graph)
+    if values.shape != (graph.num_edges,):
+        raise ValueError(
+            f"'{name}' must have shape [{graph.num_edges}], a number per edge "
+            f"(got {list(values.shape)})"
+        )
+    return values.to(rows.dtype)
+
+
+def _read(name: str, values: Any, graph: Any) -> Tensor:
+    if not isinstance(graph, Graph):
+        raise TypeError(f"'graph' must come from graph.prepare (got {type(graph).__name__})")
+    check_tensor(name, values, graph.edge_index.device)
+    return as_matrix(name, values)

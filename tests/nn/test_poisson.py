@@ -1,0 +1,48 @@
+import pytest
+import torch
+from torch.testing import assert_close
+from torch_geometric.explain.algorithm.utils import set_masks
+
+from pyg_ctxdiff.nn import PoissonPropagation
+from tests import graphs, reference
+
+
+def test_one_way_edges_loops_repeats_and_many_columns():
+    edges = torch.cat([graphs.path(9), torch.randint(9, (2, 30))], dim=1)
+    inputs = b, w = torch.randn(9, 37).double(), torch.rand(edges.size(1)).double()
+    b.requires_grad_(), w.requires_grad_()
+    out, expected = PoissonPropagation(tol=1e-12)(b, edges, w), reference.poisson(b, edges, w)
+    assert_close(out, expected)
+    assert_close(*(torch.autograd.grad(t.sin().sum(), inputs) for t in (out, expected)))
+
+
+def test_an_isolated_node_gets_zero():
+    out = PoissonPropagation(leak=1.0)(torch.tensor([3.0, 0, 5]), graphs.path(2))
+    assert_close(out, torch.tensor([2.0, 1, 0]))
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e30])
+def test_gradients_of_any_size(scale):
+    b, edges = torch.randn(20).requires_grad_(), graphs.path(20)
+    out, grad = PoissonPropagation()(b, edges), torch.randn(20)
+    small, plain = (torch.autograd.grad(out, b, g, True)[0] for g in (scale * grad, grad))
+    assert_close(small / scale, plain, rtol=1e-2, atol=1e-2)
+
+
+def test_no_iteration_is_stored():
+    def saved(leak):
+        sizes, w = [], torch.ones(598, requires_grad=True)
+        with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.numel()), print):
+            PoissonPropagation(leak=leak)(torch.randn(300), graphs.path(300), w)
+        return sum(sizes)
+
+    assert saved(1.0) == saved(1e-4) > 0
+
+
+def test_an_edge_mask_scales_the_weights():
+    (edges, w), b = graphs.random_graph(9, 30), torch.randn(9, 2).double()
+    layer, mask = PoissonPropagation(tol=1e-12), torch.rand_like(w).requires_grad_()
+    set_masks(layer, mask, edges, apply_sigmoid=False)
+    out, expected = layer(b, edges, w), reference.poisson(b, edges, w * mask)
+    assert_close(out, expected)
+    assert_close(*(torch.autograd.grad(t.sin().sum(), mask) for t in (out, expected)))

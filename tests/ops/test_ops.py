@@ -1,0 +1,116 @@
+"""The public primitives, against dense matrices, on the kernels and under torch.func."""
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from pyg_ctxdiff import ops
+from pyg_ctxdiff.graph import prepare
+from tests import graphs
+from tests import reference as ref
+
+
+def softmax(edges, n, score):
+    return score.exp() / ref.dense(edges, score.exp(), n).sum(1)[edges[1]]
+
+
+def differences(edges, n, x, w):
+    return (ref.dense(edges, w, n)[:, :, None] * (x[:, None] - x)).sum(1)
+
+
+def common(edges, n, a, b):
+    return ref.on_edges(ref.dense(edges, a, n) @ ref.dense(edges, b, n).T, edges)
+
+
+# Whether each input is on the nodes or on the edges, and the equation.
+OPS = {
+    "neighbor_sum": ("ne", lambda e, n, x, w: ref.dense(e, w, n) @ x),
+    "difference_sum": ("ne", differences),
+    "edge_dot": ("nn", lambda e, n, a, b: ref.on_edges(a @ b.T, e)),
+    "edge_sqdist": ("nn", lambda e, n, a, b: ref.on_edges(ref.sqdist(a, b), e)),
+    "edge_softmax": ("e", softmax),
+    "edge_sum": ("e", lambda e, n, w: ref.dense(e, w, n).sum(1)),
+    "edge_max": ("e", lambda e, n, w: torch.stack([w[e[1] == i].max() for i in range(n)]).detach()),
+    "inverse_degree": ("e", lambda e, n, w: 1 / ref.dense(e, w, n).sum(1)),
+    "common_neighbor_sum": ("ee", common),
+}
+
+
+def problem(name):
+    edges = torch.cat([graphs.path(9), torch.randint(9, (2, 25))], dim=1)
+    edges = graphs.random_graph(9, 30)[0] if name == "common_neighbor_sum" else edges
+    sizes = {"n": (9, 19), "e": (edges.size(1),)}
+    return edges, [torch.rand(sizes[kind], dtype=torch.float64) for kind in OPS[name][0]]
+
+
+def test_all_are_here():
+    assert set(OPS) == set(ops.__all__)
+
+
+@pytest.mark.smoke
+@pytest.mark.parametrize("name", OPS)
+@pytest.mark.parametrize("transposed", [False, True])
+def test_values_and_gradients(name, transposed, backend):
+    edges, inputs = problem(name)
+    graph = prepare(edges.flip(0), 9).transpose() if transposed else prepare(edges, 9)
+    inputs = [value.requires_grad_() for value in inputs]
+    out, expected = getattr(ops, name)(*inputs, graph), OPS[name][1](edges, 9, *inputs)
+    assert_close(out, expected)
+    assert out.requires_grad == (name != "edge_max")
+    if out.requires_grad:
+        grad = torch.randn_like(out)
+        assert_close(*(torch.autograd.grad(t, inputs, grad) for t in (out, expected)))
+
+
+@pytest.mark.parametrize("name", OPS)
+def test_tangents(name):
+    edges, inputs = problem(name)
+    graph, tangents = prepare(edges, 9), tuple(map(torch.randn_like, inputs))
+    functions = (lambda *t: getattr(ops, name)(*t, graph)), lambda *t: OPS[name][1](edges, 9, *t)
+    assert_close(*(torch.func.jvp(function, tuple(inputs), tangents) for function in functions))
+
+
+@pytest.mark.parametrize("name", OPS)
+def test_what_does_not_fit_the_graph_is_refused(name):
+    (edges, inputs), function = problem(name), getattr(ops, name)
+    graph = prepare(edges, 9)
+    for k, value in enumerate(inputs):
+        for wrong in (value[:-1], value[:0], value.repeat_interleave(2, 0), value.to("meta")):
+            with pytest.raises(ValueError, match=r"must have|is on meta"):
+                function(*inputs[:k], wrong, *inputs[k + 1 :], graph)
+        with pytest.raises(TypeError, match="floating-point"):
+            function(*inputs[:k], value.long(), *inputs[k + 1 :], graph)
+    with pytest.raises(TypeError, match="prepare"):
+        function(*inputs, edges)
+
+
+def test_rows_of_two_widths_and_one_way_triangles_are_refused():
+    graph = prepare(torch.tensor([[0], [1]]), 2)
+    for function in (ops.edge_dot, ops.edge_sqdist):
+        with pytest.raises(ValueError, match="'b' has"):
+            function(torch.ones(2, 40), torch.ones(2, 1), graph)
+    with pytest.raises(ValueError, match="undirected"):
+        ops.common_neighbor_sum(torch.ones(1), torch.ones(1), graph)
+
+
+def test_any_shape_and_dtype():
+    x, graph = torch.ones(3001, 2, 1, dtype=torch.bfloat16), prepare(graphs.star(3000), 3001)
+    out = ops.neighbor_sum(x, torch.ones(6000, dtype=torch.float64), graph)
+    assert_close(out[0], torch.full_like(x[0], 3000))  # In bfloat16 the sum would stop at 256.
+
+
+def test_masked_scores():
+    graph = prepare(torch.tensor([[0, 1, 2], [2, 2, 0]]), 3)
+    out = ops.edge_softmax(torch.tensor([5, -torch.inf, -torch.inf]), graph)
+    assert_close(out, torch.tensor([1.0, 0, 1]))
+
+
+def test_a_prepared_graph_is_a_snapshot():
+    (edges, weight), x = graphs.random_graph(9, 20), torch.rand(9, 2).double()
+    matrix = torch.sparse_coo_tensor(edges.flip(0), weight, (9, 9)).coalesce()
+    graph, weighted, before = prepare(edges, 9), prepare(matrix, 9), edges.clone()
+    edges.zero_()
+    matrix.values().zero_()
+    assert_close(ops.edge_softmax(weight, graph), softmax(before, 9, weight))
+    expected = ref.dense(before, weight, 9) @ x
+    assert_close(ops.neighbor_sum(x, weighted.edge_weight, weighted), expected)

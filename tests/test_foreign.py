@@ -1,0 +1,71 @@
+"""The private names of other libraries that we rest on still mean what we take them to."""
+
+import platform
+import threading
+
+import numba
+import numpy as np
+import pytest
+import torch
+from torch_geometric.data import Batch, Data
+from torch_geometric.explain.algorithm.utils import set_masks
+from torch_geometric.nn import SimpleConv
+
+from pyg_ctxdiff import _foreign
+
+
+def test_transforms_are_seen():
+    seen = []
+
+    def note(x):
+        seen.append(_foreign.is_transformed())
+        return x.sum()
+
+    x = torch.ones(2)
+    note(x), torch.func.grad(note)(x), torch.func.vmap(note)(x[None])
+    with torch.autograd.forward_ad.dual_level():
+        note(x)
+    assert seen == [False, True, True, True]
+
+
+@pytest.mark.parametrize("when", ["forward_pre", "forward"])
+@pytest.mark.parametrize("step", ["", "propagate_", "message_", "aggregate_", "edge_update_"])
+def test_hooks_are_seen(step, when):
+    layer, has = SimpleConv(), _foreign.has_message_hooks if step else _foreign.has_forward_hooks
+    handle = getattr(layer, f"register_{step}{when}_hook")(print)
+    assert has(layer)
+    handle.remove()
+    assert not has(layer)
+
+
+@pytest.mark.parametrize(("sigmoid", "expected"), [(True, 0.5), (False, 0)])
+def test_the_edge_mask(sigmoid, expected):
+    layer = SimpleConv()
+    set_masks(layer, torch.zeros(1), torch.tensor([[0], [1]]), sigmoid)
+    assert _foreign.edge_mask(layer).tolist() == [expected]
+
+
+def test_a_batch_splits_new_attributes():
+    parts = [
+        Data(torch.ones(n, 1), torch.zeros(2, e, dtype=torch.long)) for n, e in [(1, 3), (2, 1)]
+    ]
+    batch = Batch.from_data_list(parts)
+    batch.a, batch.b = torch.arange(3), torch.arange(4)
+    _foreign.split_like(batch, {"a": "ptr", "b": "edge_index"})
+    found = [(part.a.tolist(), part.b.tolist()) for part in batch.to_data_list()]
+    assert found == [([0], [0, 1, 2]), ([1, 2], [3])]
+
+
+@pytest.mark.skipif(platform.system() != "Linux", reason="GNU's OpenMP is on Linux")
+def test_torchs_own_threads_run_a_function():
+    threads = []
+    _foreign.openmp_team()(lambda: threads.append(threading.get_ident()), 2)
+    assert len(set(threads)) == len(threads) > 0
+    assert threading.get_ident() in threads
+
+
+def test_a_kernel_without_numbas_runtime_cannot_allocate():
+    kernel = numba.njit(**_foreign.WITHOUT_NUMBA_RUNTIME)
+    assert kernel(lambda x: x[1])(np.arange(2)) == 1
+    with pytest.raises(Exception, match="NRT"):
+        kernel(lambda: np.empty(2)[0])()
