@@ -33,14 +33,14 @@ def grid_graph(
     """
     if device is None:
         device = shape.device if isinstance(shape, Tensor) else torch.get_default_device()
-    sizes = check_shapes("shape", shape).tolist()
+    sizes = as_sizes(check_shapes("shape", shape))
     if check_count("batch_size", batch_size, minimum=0) * sum(map(math.prod, sizes)) > MAX_SIZE:
         raise ValueError(f"'shape' and 'batch_size' give more than {MAX_SIZE} pixels")
     sizes *= batch_size
-    edges = {size: _edges(size, device) for size in set(map(tuple, sizes))}
+    edges = {size: _edges(size, device) for size in set(sizes)}
     parts, first = [torch.empty(2, 0, dtype=torch.long, device=device)], 0
     for size in sizes:
-        parts.append(edges[tuple(size)] + first)
+        parts.append(edges[size] + first)
         first += math.prod(size)
     return torch.cat(parts, dim=1)
 
@@ -61,6 +61,11 @@ def check_shapes(name: str, shape: Any, num_pixels: int | None = None) -> Tensor
         return shapes
     fits = (shapes.double().prod(1).sum() == num_pixels).long()
     return shapes * require_range(fits, 1, f"'{name}' does not add up to the number of pixels")
+
+
+def as_sizes(shapes: Tensor) -> list[tuple[int, ...]]:
+    """Each image's size as a tuple. In torch 2.8, `tolist` fails under `torch.func`."""
+    return [tuple(map(int, row)) for row in shapes]
 
 
 def _edges(size: tuple[int, ...], device: torch.device | str) -> Tensor:

@@ -11,7 +11,7 @@ from torch_geometric.data import Data
 
 from pyg_ctxdiff._checks import check_finite, check_tensor
 from pyg_ctxdiff._features import widen
-from pyg_ctxdiff.graph.grid import check_shapes
+from pyg_ctxdiff.graph.grid import as_sizes, check_shapes
 
 
 @dataclass(frozen=True)
@@ -72,8 +72,7 @@ def check_images(image: Any) -> Images:
         if x.dim() != 2 or x.size(1) == 0:
             raise ValueError(f"'x' must have shape [pixels, channels] (got {list(x.shape)})")
         shapes = check_shapes("grid_shape", image.get("grid_shape"), len(x))
-        sizes = list(map(tuple, shapes.tolist()))
-        return Images(widen(x.T).contiguous(), sizes, shapes, (len(x),), x.dtype)
+        return Images(widen(x.T).contiguous(), as_sizes(shapes), shapes, (len(x),), x.dtype)
 
     x = intensities("image", image)
     if x.dim() not in (4, 5) or 0 in x.shape[1:]:
