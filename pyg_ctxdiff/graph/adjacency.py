@@ -63,10 +63,13 @@ class Graph:
         """The graph with each edge turned round, so that `ops` sum over outgoing edges."""
 
         def turn() -> Graph:
-            edges, csr = self.edge_index.flip(0), self._csr.t()
-            return Graph(edges, self.num_nodes, self.edge_weight, csr, self._simple, {}, self.halo)
+            return Graph(self.edge_index.flip(0), self.num_nodes, None, self._csr.t(), self._simple)
 
-        return kept(self, "transpose", turn)
+        # Graphs that differ in weights or halo share what is kept, so that holds neither.
+        turned = kept(self, "transpose", turn)
+        if self.edge_weight is None and self.halo is None:
+            return turned
+        return replace(turned, edge_weight=self.edge_weight, halo=self.halo)
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Graph":
         """Return the graph on another device. As an attribute of a `Data`, it moves with that."""
@@ -119,7 +122,7 @@ def prepare(edge_index: Adjacency, num_nodes: int, *, halo: Halo | None = None) 
     """
     if halo is not None:
         return replace(prepare(edge_index, num_nodes), _derived={}, halo=halo)
-    if torch.compiler.is_compiling() or isinstance(_recall(edge_index), Graph):
+    if torch.compiler.is_compiling() or isinstance(_recall(edge_index, num_nodes), Graph):
         return _prepare(edge_index, num_nodes)
     with torch.inference_mode(False):  # A tensor made in that mode could never serve in training.
         graph = _prepare(edge_index, num_nodes)
@@ -131,7 +134,7 @@ def _prepare(edge_index: Adjacency, num_nodes: int) -> Graph:
     """A graph that shares the caller's tensors, and so serves for one call only."""
     if not isinstance(num_nodes, torch.SymInt):
         num_nodes = check_count("num_nodes", num_nodes, minimum=0)
-    if isinstance(edge_index := _recall(edge_index), Graph):
+    if isinstance(edge_index := _recall(edge_index, num_nodes), Graph):
         if edge_index.num_nodes != num_nodes:
             raise ValueError(
                 f"'edge_index' was prepared for {edge_index.num_nodes} nodes, not {num_nodes}"
@@ -151,10 +154,12 @@ def _prepare(edge_index: Adjacency, num_nodes: int) -> Graph:
     return Graph(edges, num_nodes, weight, csr, bool(_is_simple(edges, csr)))
 
 
-def _recall(edge_index: Adjacency) -> Adjacency:
-    """The graph behind the result of `as_edge_index`."""
-    compiling = torch.compiler.is_compiling()
-    return edge_index if compiling else getattr(edge_index, "_prepared", edge_index)
+def _recall(edge_index: Any, num_nodes: int) -> Adjacency:
+    """The graph behind the result of `as_edge_index`. A copy of that may have been edited."""
+    if torch.compiler.is_compiling() or not hasattr(edge_index, "_prepared"):
+        return edge_index
+    identity, graph = edge_index._prepared
+    return graph if identity == id(edge_index) and graph.num_nodes == num_nodes else edge_index
 
 
 def prepare_for(nodes: Tensor, edge_index: Adjacency) -> Graph:
@@ -230,7 +235,7 @@ def as_edge_index(graph: Graph) -> Tensor:
     if torch.compiler.is_compiling():
         return graph.edge_index
     edges: Any = graph.edge_index.view(graph.edge_index.shape)
-    edges._prepared = replace(graph, edge_weight=None)
+    edges._prepared = id(edges), replace(graph, edge_weight=None)
     return edges
 
 

@@ -1,10 +1,12 @@
 """The public primitives, against dense matrices, on the kernels and under torch.func."""
 
+import copy
+
 import pytest
 import torch
 from torch.testing import assert_close
 
-from pyg_ctxdiff import ops
+from pyg_ctxdiff import nn, ops
 from pyg_ctxdiff.graph import prepare
 from tests import graphs
 from tests import reference as ref
@@ -114,3 +116,31 @@ def test_a_prepared_graph_is_a_snapshot():
     assert_close(ops.edge_softmax(weight, graph), softmax(before, 9, weight))
     expected = ref.dense(before, weight, 9) @ x
     assert_close(ops.neighbor_sum(x, weighted.edge_weight, weighted), expected)
+
+
+def test_a_users_module_may_treat_its_edges_as_any_tensor():
+    f, edges, plain = torch.rand(4, 2), graphs.path(4), nn.PlainDiffusivity(1.0)
+
+    class Checking(torch.nn.Module):
+        def forward(self, f, edge_index):
+            loops = copy.deepcopy(edge_index)
+            loops[0] = loops[1]
+            assert_close(plain(f, loops), torch.ones(6))
+            return plain(torch.cat([f, f]), edge_index)  # More nodes than the graph has.
+
+    layers = (nn.ContextDiffusion(q, num_steps=2) for q in (Checking(), plain))
+    assert_close(*(layer(f, edges) for layer in layers))
+
+
+def test_a_transpose_has_the_weights_of_its_own_graph():
+    edges, weight = graphs.path(4), torch.rand(6)
+    graph = prepare(torch.sparse_coo_tensor(edges.flip(0), weight, (4, 4)), 4)
+
+    class Turning(torch.nn.Module):
+        def forward(self, f, edge_index):
+            assert prepare(edge_index, 4).transpose().edge_weight is None
+            return torch.ones(6)
+
+    for _ in range(2):
+        nn.ContextDiffusion(Turning(), num_steps=1)(torch.rand(4), graph)
+        assert_close(graph.transpose().edge_weight, graph.edge_weight)
