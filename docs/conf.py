@@ -12,7 +12,9 @@ default_role = "literal"
 add_module_names = False
 autodoc_default_options = {
     "members": True,
-    "exclude-members": "message,message_and_aggregate,edge_update,fused_edge_update,explain_message",
+    "exclude-members": (
+        "message,message_and_aggregate,edge_update,fused_edge_update,explain_message"
+    ),
 }
 autodoc_inherit_docstrings = False
 autodoc_member_order = "bysource"
