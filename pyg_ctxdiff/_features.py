@@ -53,6 +53,31 @@ def check_points(name: str, x: Any, device: torch.device | None = None) -> Tenso
     return x.contiguous()
 
 
+def check_sparse(name: str, x: Any, device: torch.device | None) -> Tensor:
+    """Return finite sparse rows as a coalesced COO matrix."""
+    if x.dim() != 2 or x.dense_dim() or x.device != device:
+        raise ValueError(f"a sparse '{name}' must be a matrix on {device} (got {list(x.shape)})")
+    x = x.to_sparse_coo().coalesce()
+    check_tensor(name, x.values())
+    if not (finite := x.values().cpu().double().abs() <= LARGEST).all():
+        row = int(x.indices().cpu()[0, ~finite][0])
+        raise ValueError(f"'{name}' has a NaN, infinite or overflowing value in row {row}")
+    return x
+
+
+def is_sparse(x: Any) -> bool:
+    return isinstance(x, Tensor) and x.layout != torch.strided
+
+
+def check_evidence(name: str, x: Any, like: Tensor) -> Tensor:
+    """Return finite rows, dense or sparse, with the dtype of `like`."""
+    rows = (check_sparse if is_sparse(x) else check_points)(name, x, like.device).detach()
+    rows = rows.to(like.dtype)
+    if not math.isfinite(magnitude(rows.coalesce().values() if rows.is_sparse else rows)):
+        raise ValueError(f"'{name}' has values beyond the range of {like.dtype}; scale them down")
+    return rows.coalesce() if rows.is_sparse else rows
+
+
 def check_dtype(name: str, x: Tensor, module: Module) -> None:
     """Refuse features that the module's weights cannot multiply."""
     dtype = weight_dtype(module, x)

@@ -103,6 +103,11 @@ _CALLS = {
     "ContextLabelPropagation.predict": lambda classes, edge_index, mask, prior: (
         models.ContextLabelPropagation().predict(classes, edge_index, mask, class_prior=prior)
     ),
+    "ContextLabelPropagation.solve": lambda y, edge_index, x, mu: (
+        models.ContextLabelPropagation(feature_weight=0.5)
+        .solve(y, edge_index, x=x, label_weight=mu)
+        .scores
+    ),
     "FewShotEGNN.loss": lambda x, classes, mask: _seeded(models.FewShotEGNN, 3, num_layers=1).loss(
         x, classes, mask
     ),

@@ -11,6 +11,7 @@ import pyg_ctxdiff
 from tests import guide
 
 PACKAGE = Path(pyg_ctxdiff.__file__).parent
+NAMED_TUPLE = {"_asdict", "_fields", "_replace"}  # Public, in spite of their spelling.
 SOURCES = {
     path.relative_to(PACKAGE).with_suffix("").parts: path.read_text(encoding="utf-8")
     for path in PACKAGE.rglob("*.py")
@@ -53,7 +54,7 @@ def test_only_graph_and_ops_read_a_graphs_private_fields():
 def test_the_outer_packages_use_public_names(package):
     """Beside those, they share only the argument checks and other plumbing at the top level."""
     sources = [source for path, source in SOURCES.items() if path[0] == package]
-    own = set().union(*map(defined, sources), {"_replace"})
+    own = set().union(*map(defined, sources), NAMED_TUPLE)
     for source in sources:
         assert_public_imports(source, package)
         assert private_attributes(source) <= own
@@ -61,7 +62,7 @@ def test_the_outer_packages_use_public_names(package):
 
 def test_other_libraries_private_names_are_in_one_module():
     others = [source for path, source in SOURCES.items() if path != ("_foreign",)]
-    own = set().union(*map(defined, others), {"_replace"})
+    own = set().union(*map(defined, others), NAMED_TUPLE)
     assert set().union(*map(private_attributes, others)) <= own
     assert not any(re.search(r"ctypes|_nrt|numba\.core|_slice_dict", source) for source in others)
 

@@ -5,6 +5,7 @@ import runpy
 import sys
 import textwrap
 from pathlib import Path
+from types import SimpleNamespace
 
 import matplotlib.pyplot as plt
 import networkx as nx
@@ -60,6 +61,28 @@ def test_the_docs_run_and_their_links_resolve(page, run):
 def test_learn_metric(run):
     euclidean, learned, _ = percentages(run("learn_metric.py", "--steps", 40))
     assert learned < euclidean / 2
+
+
+def test_label_sentences_from_embeddings_and_from_text(run, monkeypatch):
+    y = np.arange(600) % 4
+    x = np.random.default_rng(0).normal(size=(600, 128)) + 3.5 * np.eye(128)[y]
+    np.savez("sentences.npz", x=x, y=y)
+    ours, *peers = errors = percentages(run("label_sentences.py", "sentences.npz", "--draws", 1))
+    assert ours < min(peers) / 2
+
+    def model(name):
+        assert name == "a/model"
+        return SimpleNamespace(
+            encode=lambda texts: x[[int(t.split(",")[1]) for t in texts]].astype("f")
+        )
+
+    monkeypatch.setitem(
+        sys.modules, "sentence_transformers", SimpleNamespace(SentenceTransformer=model)
+    )
+    rows = (f'"Row, {row}",topic {label}' for row, label in enumerate(y))
+    Path("sentences.csv").write_text("\n".join(["text,label", *rows]), encoding="utf-8-sig")
+    output = run("label_sentences.py", "sentences.csv", "--model", "a/model", "--draws", 1)
+    assert percentages(output) == errors
 
 
 def test_inspect_karate(run):

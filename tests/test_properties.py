@@ -202,4 +202,4 @@ def test_every_public_name_is_tried():
     names = {name.split(".")[1] for name, _ in public() if not name.startswith(("ops", "except"))}
     untried = names - {name.split(".")[0] for name in tried}
     bases = {"Diffusivity", "FusedMessagePassing", "Halo"}
-    assert untried == {*bases, "Graph", "PropagationResult", "PropagationSettings"}
+    assert untried == {*bases, "ClassModel", "Graph", "PropagationResult", "PropagationSettings"}

@@ -9,10 +9,12 @@ import peers
 import torch
 from torch_geometric.nn import LabelPropagation
 
+from pyg_ctxdiff.estimator import ContextDiffusionClassifier
 from pyg_ctxdiff.models import ContextLabelPropagation
 from pyg_ctxdiff.nn import KNNAffinity
 
 COLUMNS = ("LabelSpreading", "Laplace", "Poisson", "Ours", "PoissonMBO (sizes)", "Ours (sizes)")
+SOLVERS = ("conjugate_gradient", "gradient_descent")
 
 
 def compare(title, graph, y, draws):
@@ -25,7 +27,7 @@ def compare(title, graph, y, draws):
     variants = (
         [peers.label_spreading(graph, y, alpha) for alpha in (0.9, 0.99)],
         [peers.laplace(graph, y)],
-        [peers.poisson(graph, y, solver) for solver in ("conjugate_gradient", "gradient_descent")],
+        [peers.poisson(graph, y, solver) for solver in SOLVERS],
         [ours()],
         [peers.poisson_mbo(graph, y)],
         [ours(class_prior=y.bincount())],
@@ -68,9 +70,57 @@ def unbalanced(folder):
     compare("MNIST at 10:1, 1 a class", graph, y, common.draws(y, 1))
 
 
+def estimator(folder):
+    """The estimator, on the graph that it chooses. Poisson learning gets either graph."""
+    common.header("Error, %", "Poisson", "Poisson, our graph", "Model", "Estimator", "Metric")
+    tasks = [(name, k, None) for name in common.IMAGE_SETS for k in (1, 5)]
+    tasks += [
+        (f"sslbook_{n}", k, f"labeled_{k}") for n in ("usps", "coil", "digit1") for k in (10, 100)
+    ]
+    errors = []
+    for name, count, key in tasks:
+        x, y = common.load(folder, name)
+        draws = (
+            torch.tensor(np.load(folder / f"{name}.npz")[key]).long()
+            if key
+            else common.draws(y, count)
+        )
+        errors.append(compare_estimator(f"{name}, {count}", x, y, draws))
+    ratios = np.array(errors[:8])[:, 3:] / np.array(errors[:8])[:, :2]
+    print(
+        "\nOn the first eight rows, estimator / Poisson on either graph:",
+        *np.exp(np.log(ratios).mean(0)).round(3),
+    )
+
+
+def compare_estimator(title, x, y, draws):
+    model, graph = ContextDiffusionClassifier(), KNNAffinity()(x)
+    ours = common.mean_error(
+        lambda given: model.fit_predict(x.numpy(), common.hide(y, given)), y, draws
+    )
+    edges = model.graph_.tocoo()
+    chosen = torch.tensor(np.stack(edges.coords)), torch.tensor(edges.data)
+    errors = [
+        min(common.mean_error(peers.poisson(g, y, solver), y, draws) for solver in SOLVERS)
+        for g in (graph, chosen)
+    ]
+    plain = ContextLabelPropagation()
+    errors += [
+        common.mean_error(lambda given: plain.predict(y, graph[0], given, graph[1]), y, draws),
+        ours,
+    ]
+    common.row(title, *errors, model.metric_)
+    return errors
+
+
 def citations(folder):
     common.header(
-        "Test accuracy, %", "PyG", "Ours", "PyG, unreached wrong", "Ours, unreached wrong"
+        "Test accuracy, %",
+        "PyG",
+        "Ours",
+        "PyG, unreached wrong",
+        "Ours, unreached wrong",
+        "Ours, with x",
     )
     for name in ("Cora", "CiteSeer"):
         data = common.load_planetoid(folder, name)
@@ -85,11 +135,12 @@ def citations(folder):
         )
         right = [scores.argmax(1) == data.y for scores in (pyg, ours)]
         right += [right[0] & pyg.any(1), right[1] & ours.any(1)]
+        right += [ContextLabelPropagation().predict(data, x=data.x) == data.y]
         common.row(name, *(100 * hit[data.test_mask].float().mean().item() for hit in right))
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (images, ssl_book, unbalanced, citations)}
+    parts = {part.__name__: part for part in (images, ssl_book, unbalanced, estimator, citations)}
     parser = common.parser(__doc__)
     parser.add_argument("--only", choices=parts)
     args = parser.parse_args()

@@ -72,6 +72,11 @@ def draws(y, per_class, count=10):
     ]
 
 
+def hide(y, given):
+    """The classes of the `given` rows, and -1 elsewhere."""
+    return torch.full_like(y, -1).index_put_((given,), y[given]).numpy()
+
+
 def mean_error(label, y, given_sets):
     """The error in % of `label(given)` on the other nodes. An unreached node counts as wrong."""
     errors = []

@@ -5,6 +5,7 @@ Each returns a function from the labelled nodes to the labels of all nodes.
 
 import graphlearning
 import numpy as np
+from scipy.linalg import cho_factor, cho_solve
 from scipy.sparse import csr_matrix
 from sklearn.semi_supervised import LabelSpreading
 
@@ -22,6 +23,23 @@ def _graphlearning(method, graph, y, **options):
 
 def poisson(graph, y, solver="conjugate_gradient"):
     return _graphlearning(graphlearning.ssl.poisson, graph, y, solver=solver)
+
+
+def poisson_direct(graph, y):
+    """Poisson learning's equation, solved exactly by one factorisation for all draws.
+
+    GraphLearning's solvers need a connected graph. Here a tiny leak stands in for that.
+    """
+    matrix, one_hot = to_scipy(graph, y), np.eye(int(y.max()) + 1)[y]
+    degree = np.asarray(matrix.sum(1)).ravel()
+    factor = cho_factor(np.diag(degree * (1 + 1e-8)) - matrix.toarray(), overwrite_a=True)
+
+    def label(given):
+        sources = np.zeros_like(one_hot)
+        sources[given] = one_hot[given] - one_hot[given].mean(0)
+        return cho_solve(factor, sources, check_finite=False).argmax(1)
+
+    return label
 
 
 def poisson_mbo(graph, y):

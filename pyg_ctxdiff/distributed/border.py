@@ -30,6 +30,9 @@ class Border:
     def reduce(self, values: Tensor, operation: str) -> Tensor:
         return {"sum": total, "max": largest}[operation](values)
 
+    def gather(self, rows: Tensor) -> Tensor:
+        return concatenate(rows)[0]
+
     def keep(self, mask: Tensor) -> "Border":
         return Border(self._nodes[mask], self._owners[mask[self.num_own :]])
 

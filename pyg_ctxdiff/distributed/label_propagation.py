@@ -6,6 +6,7 @@ from torch.nn import Module
 
 from pyg_ctxdiff._checks import MOST_UNUSED, check_count, check_integers, check_tensor
 from pyg_ctxdiff.distributed.collective import checked_together, gather
+from pyg_ctxdiff.distributed.inputs import check_own_points
 from pyg_ctxdiff.distributed.shard import Shard
 from pyg_ctxdiff.models import ContextLabelPropagation
 from pyg_ctxdiff.nn import Diffusivity, LocalMatchDiffusivity
@@ -43,6 +44,7 @@ class ShardedLabelPropagation(Module):
         *,
         num_classes: int | None = None,
         class_prior: Tensor | Sequence[float] | None = None,
+        x: Tensor | None = None,
     ) -> Tensor:
         """Score each class at each of this rank's rows.
 
@@ -51,12 +53,14 @@ class ShardedLabelPropagation(Module):
             shard: The graph.
             num_classes: The number of classes C. By default, the largest label plus one.
             class_prior: Known class sizes or proportions `[C]`, of the whole graph.
+            x: The dense features of this rank's rows `[n, F]`, to use as evidence.
 
         Returns:
             Scores `[n, C]`. A row sums to 1, or is zero where no label reaches.
         """
-        y, num_classes = self._check(y, shard, num_classes, class_prior)
+        y, num_classes = self._check(y, shard, num_classes, class_prior, x)
         options = {"num_classes": num_classes, "class_prior": class_prior}
+        options["x"] = None if x is None else shard._to_owners(check_own_points(x, {}))
         scores = self.model(shard._to_owners(y), shard._graph, None, shard._weight, **options)
         return shard._from_owners(scores)
 
@@ -66,7 +70,7 @@ class ShardedLabelPropagation(Module):
         return scores.argmax(1).where(scores.any(1), -1)
 
     def _check(
-        self, y: Tensor, shard: Shard, num_classes: int | None, class_prior: Any
+        self, y: Tensor, shard: Shard, num_classes: int | None, class_prior: Any, x: Any
     ) -> tuple[Tensor, int]:
         """Raise on all ranks what the model would raise on some."""
         model = self.model
@@ -76,6 +80,9 @@ class ShardedLabelPropagation(Module):
             y = check_integers("y", y, shard._weight.device)
             if y.shape != (shard._num_rows,):
                 raise ValueError(f"'y' must have shape [{shard._num_rows}] (got {list(y.shape)})")
+            settings["whether there is an 'x'"] = x is not None
+            if x is not None and len(check_own_points(x, settings)) != len(y):
+                raise ValueError(f"'x' must have {len(y)} rows, as 'y' has (got {len(x)})")
             if isinstance(class_prior, Tensor):
                 check_tensor("class_prior", class_prior)
             settings["'num_classes'"] = (
@@ -87,6 +94,7 @@ class ShardedLabelPropagation(Module):
                 model.num_steps,
                 model.tol,
                 model.max_iter,
+                model.feature_weight,
                 model.settings,
             )
         needed = max(gather(int(y.max()) + 1 if len(y) else 0))

@@ -1,5 +1,6 @@
 """Connected components of undirected graphs. The searches run in SciPy, on the host."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -95,6 +96,19 @@ def renumber(graph: Graph, order: Tensor) -> tuple[Graph, Tensor]:
     target, edges = graph._csr.incoming(order)
     source = order.argsort()[graph.edge_index[0, edges]]
     return prepare_for(order, torch.stack([source, target])), edges
+
+
+def separate(graph: Graph, batch: Tensor) -> Iterator[tuple[int, Tensor, Graph, Tensor]]:
+    """Yield each graph of a batch: its number, its nodes, the graph itself, and its edges."""
+    place = torch.empty_like(batch)
+    numbers, order = batch.sort(stable=True)
+    numbers, sizes = numbers.unique_consecutive(return_counts=True)
+    place[order] = torch.arange(len(batch), device=batch.device) - (
+        sizes.cumsum(0) - sizes
+    ).repeat_interleave(sizes)
+    for number, nodes in zip(numbers.tolist(), order.split(sizes.tolist()), strict=True):
+        _, edges = graph._csr.incoming(nodes)
+        yield number, nodes, prepare_for(nodes, place[graph.edge_index[:, edges]]), edges
 
 
 def _matrix(values: np.ndarray, rows: Rows) -> Any:

@@ -26,6 +26,9 @@ class Halo(Protocol):
     def reduce(self, values: Tensor, operation: str) -> Tensor:
         """The `"sum"` or `"max"` of `values` over the processes. It may overwrite them."""
 
+    def gather(self, rows: Tensor) -> Tensor:
+        """All processes' `rows`, one process after another."""
+
     def keep(self, mask: Tensor) -> "Halo":
         """The halo of the part that is left of the whole components which `mask` `[N]` marks."""
 

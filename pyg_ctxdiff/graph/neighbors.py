@@ -7,9 +7,9 @@ from torch import Tensor
 
 from pyg_ctxdiff._checks import check_batch, check_count, check_integers
 from pyg_ctxdiff._devices import on_host_if_limited
-from pyg_ctxdiff._features import check_points
+from pyg_ctxdiff._features import check_points, check_sparse, is_sparse
 from pyg_ctxdiff.kernels.dispatch import backend
-from pyg_ctxdiff.kernels.search import nearest
+from pyg_ctxdiff.kernels.search import nearest, sparse
 
 
 @torch.compiler.disable
@@ -70,8 +70,9 @@ def knn(
     """Find the `k` nearest points of `x` for each point of `y`, as exactly as `knn_graph` does.
 
     Args:
-        x: The points to search `[N, F]`.
-        y: The queries `[M, F]`.
+        x: The points to search `[N, F]`. They may be sparse, without batch vectors. That search
+            runs on the host, in memory that follows the entries, and rounding may order near ties.
+        y: The queries `[M, F]`, sparse if `x` is.
         k: The number of neighbours.
         batch_x: The graph of each point of `x` `[N]`, in any order.
         batch_y: The graph of each query `[M]`. Give both batch vectors or neither.
@@ -89,16 +90,26 @@ def knn(
         tensor([[2, 1],
                 [0, 0]])
     """
-    x = check_points("x", x).detach()
-    y, k = check_points("y", y, x.device).detach(), check_count("k", k)
+    check = check_sparse if is_sparse(x) and is_sparse(y) else check_points
+    same, x = x is y, check("x", x, getattr(x, "device", None)).detach()
+    y = (
+        x if same else check("y", y, x.device).detach()
+    )  # A search among one set takes half the work.
+    k = check_count("k", k)
     if x.size(1) != y.size(1):
         raise ValueError(f"'x' has {x.size(1)} features, but 'y' has {y.size(1)}")
+    if x.is_sparse:
+        if batch_x is not None or batch_y is not None:
+            raise ValueError("sparse points take no 'batch_x' or 'batch_y'")
+        index, sqdist = sparse.nearest(x, y, k, cosine)
+        return (_to_edges(index), sqdist.flatten()) if return_sqdist else _to_edges(index)
     if (batch_x is None) != (batch_y is None):
         raise ValueError("'batch_x' and 'batch_y' must be given together")
     batch_x = check_batch("batch_x", batch_x, len(x), x.device)
     batch_y = check_batch("batch_y", batch_y, len(y), x.device)
     if cosine:
-        x, y = to_sphere(x), to_sphere(y)
+        x = to_sphere(x)
+        y = x if same else to_sphere(y)
     dtype = torch.promote_types(x.dtype, y.dtype)
     x, y = x.to(dtype), y.to(dtype)
     edges = _to_edges(nearest(x, y, k, batch_x, batch_y))

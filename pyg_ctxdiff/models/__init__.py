@@ -3,6 +3,7 @@
 from pyg_ctxdiff.models.contour.chan_vese import ChanVese
 from pyg_ctxdiff.models.contour.deep import DeepActiveContour
 from pyg_ctxdiff.models.few_shot.model import FewShotEGNN
+from pyg_ctxdiff.models.label_propagation.class_model import ClassModel
 from pyg_ctxdiff.models.label_propagation.model import ContextLabelPropagation
 from pyg_ctxdiff.models.label_propagation.result import PropagationResult
 from pyg_ctxdiff.models.label_propagation.settings import PropagationSettings
@@ -10,6 +11,7 @@ from pyg_ctxdiff.models.point_cloud.transformer import PointCloudTransformer
 
 __all__ = [
     "ChanVese",
+    "ClassModel",
     "ContextLabelPropagation",
     "DeepActiveContour",
     "FewShotEGNN",

@@ -20,13 +20,21 @@ from pyg_ctxdiff.graph.halo import Halo, reduced
 class Labels(NamedTuple):
     """The labelled nodes `[L]` in rising order, and their class weights `[L, len(classes)]`.
 
-    `classes` numbers the columns, among all `num_classes`.
+    `classes` numbers the columns, among all `num_classes`. `weight` `[L]` is what each label
+    counts for.
     """
 
     nodes: Tensor
     rows: Tensor
     classes: Tensor
     num_classes: int
+    weight: Tensor
+
+    def among(self, nodes: Tensor) -> "Labels":
+        """Those of some nodes, which are in rising order, numbered by their place in them."""
+        kept = torch.isin(self.nodes, nodes)
+        places = torch.searchsorted(nodes, self.nodes[kept])
+        return self._replace(nodes=places, rows=self.rows[kept], weight=self.weight[kept])
 
     def widen(self, values: Tensor) -> Tensor:
         """From a column for each of `classes` to one for every class."""
@@ -45,7 +53,7 @@ class Labels(NamedTuple):
         kept, classes = used[self.classes], used.nonzero()[:, 0]
         rows = self.rows.new_zeros(len(self.nodes), len(classes))
         rows[:, (used.cumsum(0) - 1)[self.classes[kept]]] = self.rows[:, kept]
-        return Labels(self.nodes, rows, classes, self.num_classes)
+        return self._replace(rows=rows, classes=classes)
 
 
 def read_labels(y: Any, mask: Any, num_classes: int | None, required: bool = True) -> Labels:
@@ -72,7 +80,13 @@ def read_labels(y: Any, mask: Any, num_classes: int | None, required: bool = Tru
             raise ValueError(f"'y' has {y.size(1)} columns, but 'num_classes' is {num_classes}")
         labels = y.new_zeros(y.shape).index_put_((nodes,), y[nodes])
         require_range(labels, 0, "'y' has a negative, NaN or infinite value in row {}")
-        return Labels(nodes, y[nodes], torch.arange(y.size(1), device=y.device), y.size(1))
+        return Labels(
+            nodes,
+            y[nodes],
+            torch.arange(y.size(1), device=y.device),
+            y.size(1),
+            torch.ones_like(nodes),
+        )
 
     needed = int(y[nodes].max()) + 1 if len(nodes) else 0
     if num_classes is not None and needed > num_classes:
@@ -80,7 +94,9 @@ def read_labels(y: Any, mask: Any, num_classes: int | None, required: bool = Tru
     if num_classes is None and needed > max(len(y), MOST_UNUSED):
         raise ValueError(f"'y' holds the class {needed - 1}; number the classes from 0")
     classes = y[nodes].unique()
-    return Labels(nodes, y[nodes, None] == classes, classes, num_classes or needed)
+    return Labels(
+        nodes, y[nodes, None] == classes, classes, num_classes or needed, torch.ones_like(nodes)
+    )
 
 
 def read_prior(prior: Any, labels: Labels, batch: Tensor, halo: Halo | None) -> Tensor:

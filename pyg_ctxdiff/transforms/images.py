@@ -34,7 +34,7 @@ def from_image(
         >>> from_image(torch.rand(3, 4, 5), channel_axis=0)
         Data(x=[20, 3], grid_shape=[1, 2])
     """
-    image = intensities("image", _as_tensor(image))
+    image = intensities("image", _as_tensor("image", image))
     if channel_axis is not None and channel_axis not in range(-image.dim(), image.dim()):
         raise ValueError(f"'channel_axis' is {channel_axis!r}, but 'image' has {image.dim()} axes")
     image = image[..., None] if channel_axis is None else image.movedim(channel_axis, -1)
@@ -42,7 +42,7 @@ def from_image(
     shapes = check_shapes("image", size).to(image.device)
     data = Data(x=image.flatten(0, -2), grid_shape=shapes)
     if mask is not None:
-        check_tensor("mask", mask := _as_tensor(mask), image.device)
+        check_tensor("mask", mask := _as_tensor("mask", mask), image.device)
         if mask.shape != size:
             raise ValueError(f"'mask' must have shape {list(size)} (got {list(mask.shape)})")
         data.y = mask.flatten()
@@ -81,7 +81,9 @@ def to_image(
     return images if isinstance(data, Batch) or len(images) != 1 else images[0]
 
 
-def _as_tensor(values: Any) -> Any:
+def _as_tensor(name: str, values: Any) -> Any:
+    if np.ma.is_masked(values):
+        raise ValueError(f"'{name}' is a masked array, and every pixel counts; fill it first")
     if isinstance(values, np.ndarray):  # torch takes neither flipped nor big-endian arrays.
         return torch.as_tensor(values.astype(values.dtype.newbyteorder("="), order="C"))
     return values

@@ -70,6 +70,23 @@ def ragged_graphs_get_the_scores_of_one_process():
         assert shard.boundary_share == len(cut.unique()) / 83
 
 
+def features_count_as_in_one_process():
+    """Rank 2 owns no labelled node."""
+    y = torch.arange(300) % 3
+    x = (torch.randn(300, 40) + 3 * torch.eye(40)[y]).double()
+    y[12:] = -1
+    edges, weight = KNNAffinity()(x)
+    shard = Shard(mine(torch.arange(300) // 7 % 3), mine(edges.T).T, mine(weight))
+    for model, prior in (
+        (ContextLabelPropagation(), None),
+        (ContextLabelPropagation(feature_weight=0.5), [1, 2, 3]),
+    ):
+        expected = model.solve(y, edges, None, weight, x=x, class_prior=prior)
+        assert expected.feature_weight > 0
+        scores = ShardedLabelPropagation(model)(mine(y), shard, x=mine(x), class_prior=prior)
+        assert_close(scores, mine(expected.scores))
+
+
 def few_points_with_copies_are_searched_exactly():
     for n in (0, 1, 2, 9):
         x = torch.randint(2, (n, 2)).float()
@@ -119,6 +136,7 @@ if __name__ == "__main__":
     for check in (
         digits_get_the_labels_of_one_process,
         ragged_graphs_get_the_scores_of_one_process,
+        features_count_as_in_one_process,
         few_points_with_copies_are_searched_exactly,
         one_ranks_bad_input_is_an_error_on_all,
         *([a_dead_rank_is_an_error_on_the_others] if sys.argv[1] == "cpu" else []),

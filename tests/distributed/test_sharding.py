@@ -15,7 +15,7 @@ def test_three_ranks(torchrun, device):
     kind = device.type if torch.cuda.device_count() >= 3 else "cpu"
     output = torchrun(3, Path(__file__).with_name("on_each_rank.py"), kind)
     passed = Counter(re.findall(r"passed:(\w+);", output))  # gloo may print, too.
-    assert list(passed.values()).count(3) == 4
+    assert list(passed.values()).count(3) == 5
     assert passed["a_dead_rank_is_an_error_on_the_others"] == (2 if kind == "cpu" else 0)
 
 

@@ -191,3 +191,16 @@ def test_queries_by_angle():
     x, y = torch.randn(30, 4), torch.randn(9, 4)
     expected = torch.cosine_similarity(y[:, None], x, dim=2).topk(3).indices
     assert torch.equal(knn(x, y, 3, cosine=True)[0], expected.flatten())
+
+
+@pytest.mark.parametrize("cosine", [False, True])
+def test_sparse_points_get_the_neighbours_of_dense_ones(cosine, monkeypatch):
+    """Small integers make many exact ties, and some rows are empty."""
+    monkeypatch.setattr("pyg_ctxdiff.kernels.search.sparse._BLOCK", 500)
+    x, y = (torch.randint(3, (n, 9)) * (torch.rand(n, 9) < 0.3) for n in (60, 25))
+    edges, sqdist = knn(x.to_sparse(), y.to_sparse_csr(), 7, cosine=cosine, return_sqdist=True)
+    expected = knn(x, y, 7, cosine=cosine, return_sqdist=True)
+    torch.testing.assert_close(sqdist, expected[1])
+    if not cosine:
+        assert torch.equal(edges, reference.knn(x, y, 7))
+        assert torch.equal(sqdist, (x[edges[0]] - y[edges[1]]).square().sum(1).double())

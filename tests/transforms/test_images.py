@@ -39,3 +39,8 @@ def test_bad_input_is_named():
         from_image(image, channel_axis=2)
     with pytest.raises(ValueError, match="does not add up"):
         to_image(from_image(image), torch.ones(11))
+
+
+def test_a_masked_image_is_refused():
+    with pytest.raises(ValueError, match="'image' is a masked array"):
+        from_image(np.ma.masked_equal(np.eye(3), 1))

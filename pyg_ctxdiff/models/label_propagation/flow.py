@@ -32,8 +32,11 @@ class Flow:
         sizes: ClassSizes,
         settings: PropagationSettings,
         flux: Callable[..., Tensor],
+        tol: float,
+        max_iter: int,
         resting: Tensor,
     ) -> None:
+        self.tol, self.max_iter = tol, max_iter
         self.problem, self.sizes, self.settings, self.flux = problem, sizes, settings, flux
         self.graph, self.components = problem.part.graph, problem.part.components
         self.weight = self._restore_degrees(resting + settings.floor)
@@ -41,7 +44,7 @@ class Flow:
         self.context_degree = ops.edge_sum(self.context, self.graph)
         self.sources = self._sources()
 
-    def solve_(self, f: Tensor, q: Tensor, tol: float, max_iter: int) -> tuple[int, bool]:
+    def solve_(self, f: Tensor, q: Tensor) -> tuple[int, bool]:
         """Solve Σ_j w_ij q_ij (f_i − f_j) + τ d_i f_i = b_i from `f`. Return how that went."""
         components, hops = self.components, self.problem.hops
         weight = self.weight * (q + self.settings.floor)
@@ -55,8 +58,8 @@ class Flow:
             degree * components.spread(leak),
             degree.reciprocal(),
             components,
-            tol,
-            max_iter,
+            self.tol,
+            self.max_iter,
             min_iter=components.max(hops)[:, None] + 1,  # The flow gains an edge an iteration.
         )
         status = system.solve_(f, self._source_columns)
@@ -83,7 +86,8 @@ class Flow:
     def vote_(self, g: Tensor) -> Tensor:
         """Let neighbours vote on the winning classes, which settles borders where they belong."""
         sizes, settings = self.sizes, self.settings
-        given = settings.label_votes * self.problem.labels
+        votes_each = settings.label_votes * self.problem.label_weight.clamp(max=1)
+        given = votes_each[:, None] * self.problem.labels
         weight = self.context * settings.vote_step_size
         weight /= self.context_degree.index_select(0, self.graph.edge_index[1])
         votes = sizes.softmax_(sizes.balance_(g), settings.vote_sharpness)
@@ -107,7 +111,8 @@ class Flow:
         """Each class emits a total of 1 at its labels, and absorbs what the others emit there."""
         nodes = self.problem.labelled
         components = self.components.among(nodes)
-        trust = self.problem.labels * self.context_degree[nodes, None] ** self.settings.trust_power
+        trust = self.problem.label_weight * self.context_degree[nodes] ** self.settings.trust_power
+        trust = trust[:, None] * self.problem.labels
         total = components.sum(trust)
         emitted = trust / components.spread(torch.where(total > 0, total, 1))
         return emitted - emitted.sum(1, keepdim=True) * components.spread(

@@ -1,13 +1,17 @@
 """Checking the arguments of a call, which may come in a `Data`."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from pyg_ctxdiff._checks import check_tensor, count_graphs, require_range
+from pyg_ctxdiff._features import check_evidence
 from pyg_ctxdiff.graph.adjacency import Graph, check_graphs, edge_weights, prepare_for
+from pyg_ctxdiff.graph.components import simplify
 from pyg_ctxdiff.models.labels import Labels, read_labels, read_prior
 from pyg_ctxdiff.nn.numerics import normalize_rows
 
@@ -28,7 +32,17 @@ class Inputs:
     labels: Labels
     batch: Tensor
     prior: Tensor | None
+    x: Tensor | None
     dtype: torch.dtype
+
+    @cached_property
+    def simple(self) -> tuple[Graph, Tensor]:
+        """The graph as it is read: undirected, with no loops, repeats or weights of 0."""
+        return simplify(self.graph, self.weight)
+
+    @cached_property
+    def num_graphs(self) -> int:
+        return max(count_graphs(self.batch), 1)
 
 
 def from_data(data: Data, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -52,6 +66,8 @@ def read_inputs(
     batch: Any,
     num_classes: Any,
     class_prior: Any,
+    x: Any,
+    label_weight: Any,
 ) -> Inputs:
     halo = edge_index.halo if isinstance(edge_index, Graph) else None
     labels = read_labels(y, mask, num_classes, required=halo is None).without_unused(halo)
@@ -59,10 +75,28 @@ def read_inputs(
     floats = (edge_weight, graph.edge_weight, y, torch.empty(0))
     dtype = next(t.dtype for t in floats if isinstance(t, Tensor) and t.is_floating_point())
     rows = normalize_rows(labels.rows.to(torch.promote_types(dtype, torch.float32)))
-    labels = labels._replace(rows=rows)
+    labels = labels._replace(
+        rows=rows, weight=_read_label_weight(label_weight, labels, len(y), rows)
+    )
     weight, batch = edge_weights(graph, edge_weight, rows).clone(), check_graphs(batch, graph)
     prior = None
     if class_prior is not None and labels.num_classes:
         prior = read_prior(class_prior, labels, batch, halo)
     graph = graph if graph.edge_weight is None else replace(graph, edge_weight=None)
-    return Inputs(graph, weight, labels, batch, prior, dtype)
+    if x is not None:
+        x = check_evidence("x", x, rows)
+        if len(x) != len(y):
+            raise ValueError(f"'x' must have {len(y)} rows, as 'y' has (got {len(x)})")
+        if x.is_sparse and halo is not None:
+            raise TypeError("'x' must be dense on a sharded graph")
+    return Inputs(graph, weight, labels, batch, prior, x, dtype)
+
+
+def _read_label_weight(weight: Any, labels: Labels, num_nodes: int, like: Tensor) -> Tensor:
+    if weight is None:
+        return labels.weight.to(like.dtype)
+    check_tensor("label_weight", weight, like.device)
+    if weight.shape != (num_nodes,):
+        raise ValueError(f"'label_weight' must have shape [{num_nodes}] (got {list(weight.shape)})")
+    message = "'label_weight' must lie between 1e-6 and 1e6 on the labelled nodes"
+    return require_range(weight[labels.nodes].to(like.dtype), 0.999e-6, message, 1e6)

@@ -2,8 +2,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -12,7 +11,7 @@ from torch.nn import Module
 from torch_geometric.data import Batch, Data
 from tqdm import tqdm
 
-from pyg_ctxdiff._checks import check_choice, check_count, check_data, check_positive
+from pyg_ctxdiff._checks import check_choice, check_count, check_data, check_positive, check_share
 from pyg_ctxdiff._foreign import split_like
 from pyg_ctxdiff.exceptions import ConvergenceWarning, UnreachedWarning, warn, warn_unused
 from pyg_ctxdiff.graph.adjacency import Adjacency, prepare_for
@@ -22,10 +21,12 @@ from pyg_ctxdiff.models.label_propagation.balance import (
     sizes_from_labels,
     sizes_from_prior,
 )
+from pyg_ctxdiff.models.label_propagation.features import join_features
 from pyg_ctxdiff.models.label_propagation.flow import Flow
 from pyg_ctxdiff.models.label_propagation.inputs import Inputs, from_data, read_inputs
 from pyg_ctxdiff.models.label_propagation.problem import Part, Problem, assemble, split
 from pyg_ctxdiff.models.label_propagation.result import PropagationResult, State, earlier_state
+from pyg_ctxdiff.models.label_propagation.run import Run, resume
 from pyg_ctxdiff.models.label_propagation.settings import PropagationSettings
 from pyg_ctxdiff.nn import ConsistentDiffusivity, ContextDiffusion
 from pyg_ctxdiff.nn.diffusion.resolver import (
@@ -50,6 +51,10 @@ class ContextLabelPropagation(Flux):
     The diffusivity q is recomputed from the solution a few times, which closes the edges between
     classes. The label propagation guide gives every step. The defaults need no tuning.
 
+    Given features `x`, it joins a model of the classes' features to the flow, as far as that suits
+    the data. That adds O(N r (F + r + L)) time and O(N (F + r)) memory, for r ≤ 256 principal
+    directions and L ≤ 4,096 labels.
+
     The graph is read as undirected: weights become :math:`(W + W^\top) / 2`, repeated edges add
     up, and self-loops and edges of weight 0 are dropped. Each connected component is solved on its
     own. A call costs O(E C) time per solver iteration and O(N C + E) memory, and has no gradient.
@@ -66,6 +71,7 @@ class ContextLabelPropagation(Flux):
         step_size: The length of a step of `"paper"`.
         tol: The solver's residual, relative to the sources.
         max_iter: The most iterations of one solve.
+        feature_weight: How much `x` counts, from 0 to 1. By default the data decides.
         settings: The other constants of the default method.
         progress: Show a progress bar.
         fuse: Use the fused kernels, not `message`.
@@ -87,6 +93,7 @@ class ContextLabelPropagation(Flux):
         step_size: float = 0.5,
         tol: float = 1e-2,
         max_iter: int = 10_000,
+        feature_weight: float | None = None,
         settings: PropagationSettings | None = None,
         progress: bool = False,
         fuse: bool = True,
@@ -100,6 +107,9 @@ class ContextLabelPropagation(Flux):
             warn_unused("without a diffusivity", num_steps=diffusivity is None and bool(num_steps))
         if not isinstance(settings, PropagationSettings | None):
             raise TypeError(f"'settings' must be a PropagationSettings (got {settings!r})")
+        if feature_weight is not None:
+            feature_weight = check_share("feature_weight", feature_weight, or_zero=True)
+        self.feature_weight = feature_weight
         self.settings = settings or PropagationSettings()
         default_sigma, default_steps = _DEFAULTS[method]
         num_steps = default_steps if num_steps is None else num_steps
@@ -123,6 +133,8 @@ class ContextLabelPropagation(Flux):
         num_classes: int | None = None,
         pos: Tensor | None = None,
         class_prior: Tensor | Sequence[float] | None = None,
+        x: Tensor | None = None,
+        label_weight: Tensor | None = None,
     ) -> Tensor:
         """Score each class at each node.
 
@@ -139,12 +151,22 @@ class ContextLabelPropagation(Flux):
             pos: The points that the graph was built on `[N, F]`, for `consistent`.
             class_prior: Known class sizes or proportions, `[C]` or `[graphs, C]`. Without them,
                 the label counts serve as a hint.
+            x: Features `[N, F]`, dense or sparse, to use as evidence. A `Data`'s own count only
+                if you pass them here. Where they count, they also label the nodes that no label
+                reaches, and a class can win in a component that has no label of it.
+            label_weight: What each node's label counts for `[N]`, against the other labels of its
+                class. An ordinary one counts 1.
 
         Returns:
             Scores `[N, C]`. A row sums to 1, or is zero where no label reaches; one warning counts
             such nodes. Labelled nodes keep their labels.
         """
-        options = {"num_classes": num_classes, "pos": pos, "class_prior": class_prior}
+        options: dict[str, Any] = {
+            "num_classes": num_classes,
+            "pos": pos,
+            "class_prior": class_prior,
+        }
+        options |= {"x": x, "label_weight": label_weight}
         return self.solve(y, edge_index, mask, edge_weight, batch=batch, **options).scores
 
     def predict(self, *args: Any, **kwargs: Any) -> Tensor:
@@ -164,6 +186,8 @@ class ContextLabelPropagation(Flux):
         num_classes: int | None = None,
         pos: Tensor | None = None,
         class_prior: Tensor | Sequence[float] | None = None,
+        x: Tensor | None = None,
+        label_weight: Tensor | None = None,
         init: PropagationResult | None = None,
         quiet: bool = False,
     ) -> PropagationResult:
@@ -174,7 +198,7 @@ class ContextLabelPropagation(Flux):
                 changed or withdrawn. It solves once more through the earlier diffusivity, which is
                 faster and gives nearly the labels of a fresh start. The call starts afresh anyway
                 once 1% of the nodes have changed class that way, if a component gains or loses a
-                class, if the weights or the model differ, or with `method="paper"`.
+                class, if the weights or the model differ, with `x`, or with `method="paper"`.
             quiet: Do not warn of unreached nodes or of an early stop. The result shows both.
         """
         warn_unused("without 'consistent'", pos=pos is not None and self.consistent is None)
@@ -187,7 +211,10 @@ class ContextLabelPropagation(Flux):
         given |= {"batch": batch, "pos": pos}
         given = from_data(y, given) if isinstance(y, Data) else given
         pos = given.pop("pos")
-        inputs = read_inputs(**given, num_classes=num_classes, class_prior=class_prior)
+        warn_unused("with method='paper'", x=x is not None and self.method == "paper")
+        given |= {"x": None if self.method == "paper" or self.feature_weight == 0 else x}
+        given |= {"num_classes": num_classes, "class_prior": class_prior}
+        inputs = read_inputs(**given, label_weight=label_weight)
         if self.consistent is not None and inputs.graph.num_nodes:
             pos = self.consistent._check(pos, inputs.weight, inputs.graph)
         with torch.autocast(inputs.weight.device.type, enabled=False):
@@ -219,61 +246,47 @@ class ContextLabelPropagation(Flux):
         return out
 
     def _run(self, inputs: Inputs, pos: Tensor | None, old: State | None) -> PropagationResult:
-        earlier = None if old is None else old.problem.part
-        settled, problem = split(inputs.graph, inputs.weight, inputs.labels, earlier)
-        scores = state = None
+        labels, result = inputs.labels, partial(PropagationResult, inputs, model=self._signature())
+        settled, problem = split(*inputs.simple, labels, None if old is None else old.problem.part)
+
+        def complete(scores: Tensor | None) -> Tensor:
+            if problem is not None and scores is not None:
+                scores[problem.labelled] = problem.labels
+            return assemble(labels, settled, problem, scores)
+
+        run = None
         if problem is not None:
-            if inputs.prior is None:
-                sizes = sizes_from_labels(problem, self.settings)
-            else:
-                sizes = sizes_from_prior(
-                    problem, self.settings, inputs.prior, settled, inputs.batch
-                )
+            sizes = self._sizes(inputs, problem, settled)
             pos = None if pos is None or self.consistent is None else pos[problem.part.nodes]
             if self.method == "paper":
                 scores, state = self._paper(problem, sizes, pos)
-            else:
-                warm = None if old is None else self._resume(problem, sizes, old)
-                scores, state = warm or self._poisson(problem, sizes, pos)
-        return PropagationResult(
-            inputs, assemble(inputs.labels, settled, problem, scores), state, self._signature()
+                return result(complete(scores), state)
+            flux = partial(self.propagate, problem.part.graph)
+            flow = partial(Flow, problem, sizes, self.settings, flux, self.tol, self.max_iter)
+            limit = 1 if self.diffusivity is None else self.settings.warm_limit
+            if old and inputs.x is None and (warm := resume(problem, flow, old, limit)):
+                return result(complete(warm[0]), warm[1])
+            run = Run(problem, flow, self._bind(problem.part, pos))
+
+        finish = cache(lambda: complete(self._finish(run) if run else None))
+        if inputs.x is None:
+            return result(finish(), run.state if run else None)
+        first = assemble(labels, settled, problem, run.directions.clone() if run else None)
+        scores, weight, model = join_features(
+            inputs, first, finish, self.settings, self.feature_weight
         )
+        return result(scores, run.state if run else None, feature_weight=weight, class_model=model)
 
-    def _poisson(
-        self, problem: Problem, sizes: ClassSizes, pos: Tensor | None
-    ) -> tuple[Tensor, State]:
-        part, diffusivity = problem.part, self._bind(problem.part, pos)
-        f = problem.labels.new_zeros(len(part.nodes), len(problem.classes))
-        q = resting = diffusivity(f)
-        flow = Flow(problem, sizes, self.settings, partial(self.propagate, part.graph), resting)
-        num_updates, total, converged = 0 if self.diffusivity is None else self.num_steps, 0, True
-        for update in self._progress(range(num_updates + 1), num_updates + 1):
-            count, done = flow.solve_(f, q, self.tol, self.max_iter)
-            total, converged = total + count, converged and done
-            g = flow.directions(f)
-            if update == 0:
-                contrast = flow.contrast(g)
-            if update < num_updates:
-                q = diffusivity(g.div_(contrast))
-                del g
-        state = State(problem, q, total, converged, f, resting, g.argmax(1))
-        return flow.vote_(g), state
+    def _sizes(self, inputs: Inputs, problem: Problem, settled: Tensor) -> ClassSizes:
+        if inputs.prior is None:
+            return sizes_from_labels(problem, self.settings)
+        return sizes_from_prior(problem, self.settings, inputs.prior, settled, inputs.batch)
 
-    def _resume(
-        self, problem: Problem, sizes: ClassSizes, old: State
-    ) -> tuple[Tensor, State] | None:
-        """Solve once more through the old diffusivity, unless that is out of date."""
-        if old.potential is None or old.resting is None or not old.fits(problem):
-            return None
-        part, f = problem.part, old.potential.clone()
-        flow = Flow(problem, sizes, self.settings, partial(self.propagate, part.graph), old.resting)
-        count, done = flow.solve_(f, old.diffusivity, self.tol, self.max_iter)
-        g = flow.directions(f)
-        moved = part.components.mean((g.argmax(1) != old.winners).to(g.dtype))
-        if self.diffusivity is not None and moved.max() > self.settings.warm_limit:
-            return None
-        state = replace(old, problem=problem, num_iterations=count, converged=done, potential=f)
-        return flow.vote_(g), state
+    def _finish(self, run: Run) -> Tensor:
+        num_updates = 0 if self.diffusivity is None else self.num_steps
+        for _ in self._progress(range(num_updates), num_updates + 1, initial=1):
+            run.update()
+        return run.finish()
 
     def _paper(
         self, problem: Problem, sizes: ClassSizes, pos: Tensor | None
@@ -315,8 +328,8 @@ class ContextLabelPropagation(Flux):
             repr(self.consistent),
         )
 
-    def _progress(self, steps: Any, total: int) -> Any:
-        return tqdm(steps, "Propagating labels", total, disable=not self.progress)
+    def _progress(self, steps: Any, total: int, initial: int = 0) -> Any:
+        return tqdm(steps, "Propagating labels", total, initial=initial, disable=not self.progress)
 
     def _warn(self, result: PropagationResult, inputs: Inputs) -> None:
         halo = inputs.graph.halo

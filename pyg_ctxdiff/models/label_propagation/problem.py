@@ -7,13 +7,15 @@ from torch import Tensor
 
 from pyg_ctxdiff import ops
 from pyg_ctxdiff.graph import Graph
-from pyg_ctxdiff.graph.components import Reach, keep_components, reach, renumber, simplify
+from pyg_ctxdiff.graph.components import Reach, keep_components, reach, renumber
 from pyg_ctxdiff.graph.derived import degrees
 from pyg_ctxdiff.graph.groups import Groups
 from pyg_ctxdiff.models.labels import Labels, best_class
 
 # Relative to a component's mean weight. A label on weaker edges would drown the others in float32.
 _WEAKEST = 1e-6
+# In typical degrees. A stronger edge would conduct no better, but its ends would absorb the flow.
+_STRONGEST = 20.0
 _CACHED_NODES = 200_000  # The scores of more leave the cache, unless neighbours lie together.
 
 
@@ -53,6 +55,7 @@ class Problem:
     Attributes:
         labelled: The labelled nodes `[L]`, in rising order.
         labels: Their class weights `[L, C]`, which sum to 1.
+        label_weight: What each label counts for `[L]`.
         classes: The caller's number of each class `[C]`.
         counts: The sum of the weights on each component `[G, C]`.
         hops: Each node's distance from the nearest label, in edges `[n]`.
@@ -61,6 +64,7 @@ class Problem:
     part: Part
     labelled: Tensor
     labels: Tensor
+    label_weight: Tensor
     classes: Tensor
     counts: Tensor
     hops: Tensor
@@ -72,9 +76,8 @@ def split(
     """Return the class of each node that needs no diffusion, else −1, and the problem that is left.
 
     A component with labels of one class belongs to it, and one with no label has no class. The
-    `earlier` part of the same weighted graph serves again if it has the right nodes.
+    graph must be simple. An `earlier` part of it serves again if it has the right nodes.
     """
-    graph, weight = simplify(graph, weight)
     found = reach(graph, labels.nodes)
     last = found.num_components  # It stands for all components without a label.
     component = found.component.where(found.component >= 0, last)
@@ -97,18 +100,20 @@ def split(
     given = torch.full_like(component, -1)
     given[labels.nodes] = torch.arange(len(labels.nodes), device=given.device)
     labelled = (given[part.nodes] >= 0).nonzero()[:, 0]
-    rows, hops = labels.rows[given[part.nodes[labelled]]], found.hops[part.nodes].to(weight.dtype)
-    return settled, Problem(part, labelled, rows, labels.classes, counts[contested], hops)
+    given, hops = given[part.nodes[labelled]], found.hops[part.nodes].to(weight.dtype)
+    rows, label_weight = labels.rows[given], labels.weight[given]
+    return settled, Problem(
+        part, labelled, rows, label_weight, labels.classes, counts[contested], hops
+    )
 
 
 def assemble(
     labels: Labels, settled: Tensor, problem: Problem | None, scores: Tensor | None
 ) -> Tensor:
-    """The scores of all nodes, from the settled classes, the problem's `scores`, and the labels."""
-    if problem is not None and scores is not None:
-        scores[problem.labelled] = problem.labels
-        if torch.equal(problem.part.nodes, torch.arange(len(settled), device=settled.device)):
-            return scores
+    """The scores of all nodes, from the settled classes and the problem's `scores`."""
+    every = torch.arange(len(settled), device=settled.device)
+    if problem is not None and scores is not None and torch.equal(problem.part.nodes, every):
+        return scores
     out, nodes = labels.rows.new_zeros(len(settled), len(labels.classes)), (settled >= 0).nonzero()
     out[nodes, settled[nodes]] = 1
     if problem is not None and scores is not None:
@@ -136,6 +141,12 @@ def _rescale(weight: Tensor, graph: Graph, components: Groups) -> Tensor:
     weight = weight / components.spread(
         components.max(weight, target), target
     )  # Sums may overflow.
+    degree = ops.edge_sum(weight, graph)
+    typical = components.mean(degree)
+    for _ in range(4):  # The geometric mean, with a floor that follows it down.
+        floor = components.spread(_WEAKEST * typical)
+        typical = components.mean(degree.maximum(floor).log_()).exp()
+    weight.clamp_(max=components.spread(_STRONGEST * typical, target))
     total = components.sum(ops.edge_sum(weight, graph))
     mean = total / components.sum(degrees(graph).to(weight.dtype))
     return weight.div_(components.spread(mean, target)).clamp_(min=_WEAKEST)

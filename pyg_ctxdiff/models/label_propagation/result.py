@@ -1,12 +1,13 @@
 """What a run of label propagation found."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from pyg_ctxdiff.graph.adjacency import same_edges
+from pyg_ctxdiff.models.label_propagation.class_model import ClassModel
 from pyg_ctxdiff.models.label_propagation.inputs import Inputs
 from pyg_ctxdiff.models.label_propagation.problem import Problem
 from pyg_ctxdiff.models.labels import best_class
@@ -48,12 +49,23 @@ class PropagationResult:
         scores: `[N, C]`. A row sums to 1, or is zero where no label reaches.
         diffusivity: The last diffusivity of each edge `[E]`, which is 1 where no classes competed.
         mask: Which nodes had a label `[N]`.
+        feature_weight: How much `x` counted in each graph `[graphs]`, from 0 to 1.
+        class_model: If it counted in a call on one graph, the `ClassModel` for new rows, else None.
         converged: False if the solver ran out of iterations, or the paper's steps left nodes out.
         num_iterations: The solver's iterations over all its solves, or the paper's steps.
     """
 
-    def __init__(self, inputs: Inputs, scores: Tensor, state: State | None, model: tuple) -> None:
-        self._inputs, self._state, self._model = inputs, state, model
+    def __init__(
+        self,
+        inputs: Inputs,
+        scores: Tensor,
+        state: State | None,
+        model: tuple,
+        feature_weight: Tensor | None = None,
+        class_model: ClassModel | None = None,
+    ) -> None:
+        self._inputs, self._state, self._model = replace(inputs, x=None), state, model
+        self._feature_weight, self.class_model = feature_weight, class_model
         self._scores = scores.to(inputs.dtype)  # Only of the classes that have a label.
         best = best_class(self._scores)
         self.labels = torch.nn.functional.pad(inputs.labels.classes, (0, 1), value=-1)[best]
@@ -66,6 +78,12 @@ class PropagationResult:
     @cached_property
     def scores(self) -> Tensor:
         return self._inputs.labels.widen(self._scores)
+
+    @property
+    def feature_weight(self) -> Tensor:
+        if self._feature_weight is None:
+            return self._scores.new_zeros(self._inputs.num_graphs)
+        return self._feature_weight
 
     @cached_property
     def diffusivity(self) -> Tensor:

@@ -21,8 +21,10 @@ def model(device):
     return ContextDiffusionClassifier(device=device)
 
 
-@pytest.mark.filterwarnings("ignore:'y' holds only -1 and 1")
-@parametrize_with_checks([ContextDiffusionClassifier()])
+@pytest.mark.filterwarnings("ignore:'y' holds only -1 and 1", "ignore:.*get no class")
+@parametrize_with_checks(
+    [ContextDiffusionClassifier(), ContextDiffusionClassifier(affinity="precomputed")]
+)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
@@ -56,7 +58,8 @@ def test_unreached_rows_pass_for_no_class(model, classes, marker):
         model.fit(np.vstack([X, X[:20] + np.array([1000, 0])]), y + [None] * 20)
     assert model.transduction_[90:].tolist() == [marker] * 20
     assert not model.label_distributions_[90:].any()
-    assert model.predict([[1000, 0]]).tolist() == [classes[1]]
+    with pytest.warns(UserWarning, match="1 of the 1"):
+        assert model.predict([[1000, 0]]).tolist() == [marker]
 
 
 def test_new_points_average_their_neighbours(model):
@@ -94,6 +97,7 @@ def test_no_labels(model):
 def test_a_missing_extra_names_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "sklearn.base", None)
     monkeypatch.delitem(sys.modules, "pyg_ctxdiff.estimator")
+    monkeypatch.delitem(sys.modules, "pyg_ctxdiff.estimator.classifier")
     with pytest.raises(ImportError, match="pip install scikit-learn"):
         importlib.import_module("pyg_ctxdiff.estimator")
 

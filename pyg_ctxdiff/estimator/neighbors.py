@@ -1,0 +1,59 @@
+"""Weighted nearest neighbours, as SciPy matrices with a row for each query."""
+
+from typing import NamedTuple
+
+import torch
+from scipy.sparse import csr_array
+from torch import Tensor
+
+from pyg_ctxdiff._devices import on_host_if_limited
+from pyg_ctxdiff.graph import knn
+from pyg_ctxdiff.nn import KNNAffinity
+
+
+class Neighbors(NamedTuple):
+    """Each query's nearest points `[M, k]` and their squared distances, on the host.
+
+    `unrelated` is a squared distance from which on a neighbour does not count.
+    """
+
+    points: Tensor
+    sqdist: Tensor
+    num_points: int
+    unrelated: float = torch.inf
+
+    def affinities(self, scales: tuple[int, ...]) -> csr_array:
+        """The mean of `KNNAffinity`'s one-way weights for each number of neighbours."""
+        weight, rows = torch.zeros_like(self.sqdist), torch.arange(len(self.points), device="cpu")
+        target = rows[:, None].expand_as(weight)
+        for k in scales:
+            part = KNNAffinity().weigh(self.sqdist[:, :k].flatten(), target[:, :k].flatten())
+            weight[:, :k] += part.view_as(weight[:, :k]) / len(scales)
+        kept = self.sqdist < self.unrelated
+        values, *ends = (t[kept].numpy() for t in (weight, target.int(), self.points.int()))
+        return csr_array((values, tuple(ends)), shape=(len(rows), self.num_points))
+
+
+def search(points: Tensor, queries: Tensor | None, k: int, angular: bool = False) -> Neighbors:
+    """Without `queries`, each point's nearest other points.
+
+    If `angular`, sparse points have length 1, and two that share no column are unrelated.
+    """
+    count = len(points if queries is None else queries)
+    index, sqdist = (
+        torch.from_numpy(t).view(count, -1)
+        for t in _knn(points, points if queries is None else queries, k + (queries is None))
+    )
+    if queries is None:  # Among points that coincide, it need not come first, or at all.
+        own = index == torch.arange(count, device="cpu")[:, None]
+        own[:, -1] |= ~own.any(1)
+        index, sqdist = (t[~own].view(count, t.size(1) - 1) for t in (index, sqdist))
+    return Neighbors(
+        index, sqdist, len(points), 2 - 1e-5 if angular and points.is_sparse else torch.inf
+    )
+
+
+@on_host_if_limited
+def _knn(points: Tensor, queries: Tensor, k: int) -> tuple:
+    edges, sqdist = knn(points, queries, k, return_sqdist=True)
+    return edges[0].cpu().numpy(), sqdist.cpu().numpy()

@@ -1,0 +1,37 @@
+"""Opening estimators that earlier versions pickled."""
+
+from typing import Any
+
+import numpy as np
+
+from pyg_ctxdiff.estimator.metrics import Metric
+from pyg_ctxdiff.estimator.points import Points
+from pyg_ctxdiff.estimator.space import Space
+
+VERSION = 2
+
+
+def upgrade(state: dict[str, Any]) -> dict[str, Any]:
+    """Bring an estimator's pickled attributes up to date. It predicts what it did."""
+    state = dict(state)
+    version = state.pop("_format", 1)
+    if version > VERSION:
+        raise ValueError("this estimator was pickled by a later version of pyg_ctxdiff; upgrade it")
+    return _from_version_1(state) if version == 1 else state
+
+
+def _from_version_1(state: dict[str, Any]) -> dict[str, Any]:
+    """That had one metric and one k, did not use the features, and did not keep its graph."""
+    state |= {"affinity": "knn", "metric": "auto", "wide_neighbors": "auto"}
+    state |= {"feature_weight": None, "align": True}
+    if "X_" not in state:
+        return state
+    metric, scores = (
+        Metric("cosine" if state["cosine"] else "euclidean"),
+        state["label_distributions_"],
+    )
+    rows = np.flatnonzero(scores.any(1))  # New rows saw only those that a label reached.
+    points = Points(rows, np.full(len(scores), -1), np.empty(0, "S16"))
+    space = Space(metric, metric(state["X_"][rows]), (state["n_neighbors"],))
+    state |= {"_space": space, "_points": points, "_scores": scores[rows], "_graph": None}
+    return state | {"_class_model": {}, "feature_weight_": 0.0}

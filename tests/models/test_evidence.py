@@ -1,0 +1,202 @@
+"""Features as evidence in label propagation."""
+
+import pytest
+import torch
+from torch.testing import assert_close
+from torch_geometric.data import Data
+from torch_geometric.utils import stochastic_blockmodel_graph
+
+from pyg_ctxdiff import nn
+from pyg_ctxdiff.graph import knn
+from pyg_ctxdiff.models import ClassModel, ContextLabelPropagation, PropagationSettings
+from tests import graphs, reference_evidence
+
+model, forced = ContextLabelPropagation(), ContextLabelPropagation(feature_weight=1, tol=1e-10)
+
+
+def embeddings(sizes=(80, 80, 80), features=60, spread=3.0, labels=3):
+    """Wide clusters in many dimensions, whose nearest neighbours are often of another class."""
+    x, y = graphs.blobs(sizes, spread, features)
+    x, given = x.double(), graphs.first_of_each_class(y, labels)
+    return x, y, given, *nn.KNNAffinity()(x)
+
+
+def errors(labels, y):
+    return int((labels != y).sum())
+
+
+@pytest.mark.smoke
+@pytest.mark.parametrize("prior", [None, [3.0, 2, 1]])
+def test_it_equals_the_guides_equations(prior, backend):
+    x, y, given, edges, w = embeddings((40, 30, 20), features=12)
+    labels = torch.zeros(90, 3).double().index_put_((given, y[given]), w.new_ones(()))
+    result = forced.solve(labels, edges, None, w, x=x, class_prior=prior)
+    assert_close(
+        result.scores, reference_evidence.scores(x, labels, edges, w, prior), atol=1e-6, rtol=0
+    )
+
+
+def test_embeddings_are_labelled_better_than_by_the_graph_alone():
+    x, y, given, edges, w = embeddings((200,) * 4, 100, 3.5)
+    result = model.solve(y, edges, given, w, x=x)
+    assert result.feature_weight.tolist() == [1]
+    assert errors(result.labels, y) < 0.6 * errors(model.predict(y, edges, given, w), y)
+
+
+def test_curved_classes_are_left_to_the_graph():
+    angle, y = 6.283 * torch.rand(400), torch.arange(400) % 2
+    x = torch.stack([angle.cos(), angle.sin()], 1) * (1 + y[:, None]) + 0.05 * torch.randn(400, 2)
+    edges, w = nn.KNNAffinity()(x)
+    result = model.solve(y, edges, torch.arange(8), w, x=x)
+    assert result.class_model is None
+    assert torch.equal(result.scores, model(y, edges, torch.arange(8), w))
+
+
+def citations():
+    """A noisy graph with lone nodes, and words that tell of the topic."""
+    y = torch.arange(600) // 200
+    edges = stochastic_blockmodel_graph([200] * 3, 0.002 + 0.012 * torch.eye(3)).to(y.device)
+    words = torch.rand(600, 1500) < 0.01 + 0.04 * (torch.arange(1500) % 10 == y[:, None])
+    return words.float(), y, graphs.first_of_each_class(y, 15), edges
+
+
+@pytest.mark.parametrize("layout", [torch.strided, torch.sparse_coo, torch.sparse_csr])
+def test_words_on_a_given_graph_also_label_its_islands(layout):
+    x, y, given, edges = citations()
+    alone = model.solve(y, edges, given, quiet=True).labels
+    labels = model.predict(
+        y, edges, given, x=x if layout == torch.strided else x.to_sparse(layout=layout)
+    )
+    assert errors(labels, y) < errors(alone, y) / 2
+    assert (labels == y)[alone < 0].float().mean() > 0.6
+
+
+@pytest.mark.parametrize("x", ["noise", "constant", "zeros"])
+def test_useless_features_change_nothing(x):
+    _, y, given, edges = citations()
+    x = {
+        "noise": torch.randn(600, 300),
+        "constant": torch.ones(600, 5),
+        "zeros": torch.zeros(600, 5).to_sparse(),
+    }[x]
+    assert torch.equal(*(model.solve(y, edges, given, x=v, quiet=True).scores for v in (x, None)))
+
+
+def test_a_datas_features_count_only_when_they_are_passed():
+    x, y, given, edges, w = embeddings()
+    data = Data(x, edges, y=y, edge_weight=w, train_mask=given)
+    assert torch.equal(model(data), model(y, edges, given, w))
+    assert torch.equal(model(data, x=data.x), model(y, edges, given, w, x=x))
+    assert not torch.allclose(model(data, x=data.x), model(data), atol=0.1)
+
+
+def test_order_units_and_offsets_do_not_matter():
+    x, y, given, edges, w = embeddings()
+    order, expected = torch.randperm(240), forced(y, edges, given, w, x=x)
+    place = order.argsort()
+    moved = forced(y[order], place[edges], place[given], w * 1e-30, x=1e40 * (x[order] + 100))
+    assert_close(moved, expected[order])
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_each_graph_of_a_batch_gets_its_own_result(sparse):
+    """They have other classes, are shuffled into each other, and the last has a single class."""
+    parts = [embeddings(), embeddings((50, 90), spread=2.5), embeddings((30,))]
+    ys = [
+        y.where(torch.isin(torch.arange(len(y)), given), -2) + k % 2
+        for k, (_, y, given, *_) in enumerate(parts)
+    ]
+    form = torch.Tensor.to_sparse if sparse else torch.Tensor.clone
+    alone = [
+        forced(y, e, None, w, x=form(x), num_classes=3)
+        for y, (x, _, _, e, w) in zip(ys, parts, strict=True)
+    ]
+    batch, order = torch.repeat_interleave(torch.tensor([240, 140, 30])), torch.randperm(410)
+    edges = torch.cat(
+        [part[3] + first for part, first in zip(parts, (0, 240, 380), strict=True)], 1
+    )
+    x, w = (torch.cat([part[k] for part in parts]) for k in (0, 4))
+    result = forced.solve(
+        torch.cat(ys)[order], order.argsort()[edges], None, w, batch=batch[order], x=form(x[order])
+    )
+    assert_close(result.scores, torch.cat(alone)[order])
+    assert result.feature_weight.tolist() == [1, 1, 0]
+
+
+def test_a_partial_weight_blends_the_two():
+    x, y, given, edges, w = embeddings()
+    none, some, full = (
+        ContextLabelPropagation(feature_weight=t)(y, edges, given, w, x=x) for t in (0, 0.25, 1)
+    )
+    assert_close(some, 0.75 * none + 0.25 * full)
+
+
+def test_known_sizes_are_met():
+    x, y, given, edges, w = embeddings((300, 100, 50), spread=2.0)
+    sizes = forced.predict(y, edges, given, w, x=x, class_prior=y.bincount()).bincount()
+    assert (sizes - y.bincount()).abs().max() <= 10
+
+
+def test_more_labels_than_the_kernel_takes():
+    x, y, given, edges, w = embeddings((200,) * 3, labels=30)
+    many = ContextLabelPropagation(feature_weight=1, settings=PropagationSettings(most_anchors=20))
+    assert errors(many.predict(y, edges, given, w, x=x), y) < errors(
+        model.predict(y, edges, given, w), y
+    )
+
+
+def test_the_class_model_scores_new_rows():
+    x, y, given, edges, w = embeddings((200,) * 3, spread=3.5)
+    result = model.solve(2 * y, edges, given, w, x=x)
+    new, truth = graphs.blobs((100,) * 3, 3.5, 60)
+    near, sqdist = knn(x, new, 10, return_sqdist=True)
+    inputs = new, near, nn.KNNAffinity().weigh(sqdist, near[1]), result.scores
+    scores = ClassModel(result.class_model.state_dict())(*inputs)
+    assert_close(scores.sum(1), torch.ones(300).double())
+    assert errors(scores.argmax(1), 2 * truth) < errors(result.labels[near[0, ::10]], 2 * truth) / 2
+    with pytest.raises(ValueError, match="as wide"):
+        result.class_model(new[:, 1:], *inputs[1:])
+    with pytest.raises(ValueError, match="'edge_index' must run"):
+        result.class_model(new[1:], *inputs[1:])
+
+
+def test_a_light_label_counts_little():
+    y, weight = torch.tensor([0, *[-1] * 29, 0, *[-1] * 9, 1]), torch.ones(41)
+    weight[30] = 1e-4
+    light, without = (
+        model.predict(y, graphs.path(41), label_weight=weight),
+        y.where(weight == 1, -1),
+    )
+    assert light[30] == 0
+    assert errors(light, model.predict(without, graphs.path(41))) <= 2
+    assert errors(light, model.predict(y, graphs.path(41))) > 4
+
+
+@pytest.mark.parametrize(
+    ("x", "message"),
+    [
+        (torch.ones(3, 2), "'x' must have 4 rows"),
+        (torch.ones(4, 2) / 0, "'x' has a NaN"),
+        ((torch.ones(4, 2) / 0).to_sparse(), "'x' has a NaN"),
+        (torch.ones(4, 2).double() * 1e100, "'x' has values beyond"),
+        ([[1.0]] * 4, "'x' must be a tensor"),
+    ],
+)
+def test_bad_features_are_named(x, message, device):
+    with pytest.raises((TypeError, ValueError), match=message):
+        model(
+            torch.tensor([0, -1, -1, 1]),
+            graphs.path(4),
+            x=x.to(device) if torch.is_tensor(x) else x,
+        )
+
+
+@pytest.mark.parametrize("scale", [1, 1e-40])
+@pytest.mark.parametrize("weak", [1e-4, 1e-6, 1e-20])
+@pytest.mark.parametrize(("strong", "places"), [(1e6, [75]), (1e6, [5]), (1e12, [60, 61, 90])])
+def test_a_path_splits_at_its_weak_edge_whatever_its_strong_ones(strong, places, weak, scale):
+    edges, y = graphs.path(100), torch.tensor([0, *[-1] * 98, 1])
+    weight = torch.ones(99).double()
+    weight[20], weight[places] = weak, strong
+    labels = model.predict(y, edges, None, (weight * scale).float()[edges.amin(0)])
+    assert labels.tolist() == [0] * 21 + [1] * 79
