@@ -64,6 +64,22 @@ def test_a_large_change_starts_afresh(task, change):
     )
 
 
+def test_a_trained_diffusivity_starts_afresh(task):
+    y, edges, w, given = task
+    solver = ContextLabelPropagation(Subclass(1.0))
+    solver.diffusivity.register_buffer("gain", torch.zeros(()))
+    first = solver.solve(y, edges, given, w)
+    solver.diffusivity.gain += 1
+    assert solver.solve(y, edges, given, w, init=first).num_iterations == first.num_iterations
+
+
+def test_a_result_outlives_the_callers_edges():
+    y, edges = torch.tensor([0, -1, -1, 1]), torch.tensor([[0, 1, 2], [1, 2, 3]])
+    expected, result = model.solve(y, edges).diffusivity, model.solve(y, edges)
+    edges.zero_()
+    assert torch.equal(result.diffusivity, expected)
+
+
 def test_a_label_in_an_unreached_component_after_a_warm_start():
     edges, y = (
         torch.cat([graphs.path(4), graphs.path(4) + 4], 1),

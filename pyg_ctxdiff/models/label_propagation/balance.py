@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pyg_ctxdiff.graph.groups import Groups
 from pyg_ctxdiff.graph.halo import reduced
+from pyg_ctxdiff.models.label_propagation.inputs import Inputs
 from pyg_ctxdiff.models.label_propagation.problem import Problem
 from pyg_ctxdiff.models.label_propagation.settings import PropagationSettings
 from pyg_ctxdiff.nn.numerics import normalize_rows
@@ -118,16 +119,17 @@ def sizes_from_labels(problem: Problem, settings: PropagationSettings) -> ClassS
 
 
 def sizes_from_prior(
-    problem: Problem, settings: PropagationSettings, prior: Tensor, settled: Tensor, batch: Tensor
+    problem: Problem, settings: PropagationSettings, inputs: Inputs, settled: Tensor
 ) -> ClassSizes:
-    """Share each graph's reached nodes by `prior` `[graphs, C]`, less the `settled` ones."""
+    """Share each graph's reached nodes by its prior, less the `settled` ones."""
+    prior, batch, halo = inputs.prior, inputs.batch, inputs.graph.halo
+    assert prior is not None
     components, allowed = problem.part.components, (problem.counts > 0).to(prior.dtype)
-    halo = problem.part.graph.halo
     nodes = (settled[: None if halo is None else halo.num_own] >= 0).nonzero()[:, 0]
     taken = (batch[nodes] * prior.size(1) + settled[nodes]).bincount(minlength=prior.numel())
     taken = reduced(taken, halo).view(prior.shape).to(prior.dtype)
     numbers, parent = components.max(batch[problem.part.nodes]).unique(return_inverse=True)
-    graphs = Groups(parent[components.index], len(numbers), halo)
+    graphs = Groups(parent[components.index], len(numbers), problem.part.graph.halo)
     counts, taken = Groups(parent, len(numbers)).sum(problem.counts), taken[numbers]
     share = normalize_rows(prior[numbers] * (counts + taken > 0))
     left = (graphs.size[:, None] + taken.sum(1, keepdim=True)) * share - taken

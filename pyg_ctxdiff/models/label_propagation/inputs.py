@@ -10,7 +10,7 @@ from torch_geometric.data import Data
 
 from pyg_ctxdiff._checks import check_tensor, count_graphs, require_range
 from pyg_ctxdiff._features import check_evidence
-from pyg_ctxdiff.graph.adjacency import Graph, check_graphs, edge_weights, prepare_for
+from pyg_ctxdiff.graph.adjacency import Graph, check_graphs, edge_weights, prepare, prepare_for
 from pyg_ctxdiff.graph.components import simplify
 from pyg_ctxdiff.models.labels import Labels, read_labels, read_prior
 from pyg_ctxdiff.nn.numerics import normalize_rows
@@ -71,7 +71,7 @@ def read_inputs(
 ) -> Inputs:
     halo = edge_index.halo if isinstance(edge_index, Graph) else None
     labels = read_labels(y, mask, num_classes, required=halo is None).without_unused(halo)
-    graph = prepare_for(y, edge_index)
+    graph = prepare_for(y, prepare(edge_index, len(y)))  # A snapshot, since the result keeps it.
     floats = (edge_weight, graph.edge_weight, y, torch.empty(0))
     dtype = next(t.dtype for t in floats if isinstance(t, Tensor) and t.is_floating_point())
     rows = normalize_rows(labels.rows.to(torch.promote_types(dtype, torch.float32)))

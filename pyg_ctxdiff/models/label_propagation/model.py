@@ -198,7 +198,8 @@ class ContextLabelPropagation(Flux):
                 changed or withdrawn. It solves once more through the earlier diffusivity, which is
                 faster and gives nearly the labels of a fresh start. The call starts afresh anyway
                 once 1% of the nodes have changed class that way, if a component gains or loses a
-                class, if the weights or the model differ, with `x`, or with `method="paper"`.
+                class, if the weights or the model differ, or with `x`, `consistent` or
+                `method="paper"`.
             quiet: Do not warn of unreached nodes or of an early stop. The result shows both.
         """
         warn_unused("without 'consistent'", pos=pos is not None and self.consistent is None)
@@ -218,7 +219,7 @@ class ContextLabelPropagation(Flux):
         if self.consistent is not None and inputs.graph.num_nodes:
             pos = self.consistent._check(pos, inputs.weight, inputs.graph)
         with torch.autocast(inputs.weight.device.type, enabled=False):
-            result = self._run(inputs, pos, earlier_state(init, inputs, self._signature()))
+            result = self._run(inputs, pos, init)
         if not quiet:
             self._warn(result, inputs)
         return result
@@ -245,8 +246,10 @@ class ContextLabelPropagation(Flux):
             split_like(out, models)
         return out
 
-    def _run(self, inputs: Inputs, pos: Tensor | None, old: State | None) -> PropagationResult:
-        labels, result = inputs.labels, partial(PropagationResult, inputs, model=self._signature())
+    def _run(self, inputs: Inputs, pos: Tensor | None, init: Any) -> PropagationResult:
+        signature = self._signature()
+        old = earlier_state(init, inputs, signature) if self.consistent is None else None
+        labels, result = inputs.labels, partial(PropagationResult, inputs, model=signature)
         settled, problem = split(*inputs.simple, labels, None if old is None else old.problem.part)
 
         def complete(scores: Tensor | None) -> Tensor:
@@ -280,7 +283,7 @@ class ContextLabelPropagation(Flux):
     def _sizes(self, inputs: Inputs, problem: Problem, settled: Tensor) -> ClassSizes:
         if inputs.prior is None:
             return sizes_from_labels(problem, self.settings)
-        return sizes_from_prior(problem, self.settings, inputs.prior, settled, inputs.batch)
+        return sizes_from_prior(problem, self.settings, inputs, settled)
 
     def _finish(self, run: Run) -> Tensor:
         num_updates = 0 if self.diffusivity is None else self.num_steps
@@ -319,14 +322,9 @@ class ContextLabelPropagation(Flux):
         )  # The solver needs symmetry.
 
     def _signature(self) -> tuple:
-        """What the diffusivity of a warm start depends on."""
-        return (
-            self.method,
-            self.num_steps,
-            self.settings,
-            repr(self.diffusivity),
-            repr(self.consistent),
-        )
+        """What the diffusivity of a warm start depends on, beside the graph."""
+        values = [tensor.flatten().tolist() for tensor in (*self.parameters(), *self.buffers())]
+        return repr(self), repr(self.consistent), self.num_steps, self.settings, values
 
     def _progress(self, steps: Any, total: int, initial: int = 0) -> Any:
         return tqdm(steps, "Propagating labels", total, initial=initial, disable=not self.progress)
