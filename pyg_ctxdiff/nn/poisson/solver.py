@@ -75,7 +75,9 @@ class PoissonSystem:
             if iteration == self.max_iter or (iteration % check_every == 0 and not active.any()):
                 break
             change = self.flux(direction).addcmul_(leak, direction)
-            step = groups.spread(torch.where(active, energy / groups.dot(direction, change), 0))
+            curvature = groups.dot(direction, change)
+            active &= energy.minimum(curvature) > 0  # Huge weights let them underflow.
+            step = groups.spread(torch.where(active, energy / curvature, 0))
             f.addcmul_(direction, step)
             residual.addcmul_(change, step, value=-1)
             descent = torch.mul(residual, inverse, out=change)
