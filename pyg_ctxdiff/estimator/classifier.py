@@ -1,4 +1,5 @@
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ from pyg_ctxdiff.estimator.points import (
     find_points,
     fingerprints,
     look_up,
+    magnitude,
     pool_labels,
 )
 from pyg_ctxdiff.estimator.space import build_graph
@@ -218,23 +220,28 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
 
     @property
     def graph_(self) -> csr_array:
+        check_is_fitted(self)
         if self._graph is None:
             raise AttributeError(
                 "the version that fitted this estimator did not keep 'graph_'; fit it again"
             )
-        edges, rows, size = self._graph.tocoo(), self._points.rows, len(self.transduction_)
+        edges, size = self._graph.tocoo(), len(self.transduction_)
+        rows = self._points.rows.astype(np.int32)  # Much of scikit-learn refuses wider indices.
         return csr_array((edges.data, (rows[edges.row], rows[edges.col])), shape=(size, size))
 
     @property
     def metric_(self) -> str:
+        check_is_fitted(self)
         return "precomputed" if self._space is None else self._space.metric.name
 
     @property
     def n_neighbors_(self) -> tuple[int, ...]:
+        check_is_fitted(self)
         return () if self._space is None else self._space.scales
 
     @property
     def shift_(self) -> np.ndarray | None:
+        check_is_fitted(self)
         return None if self._space is None else self._space.shift
 
     def __sklearn_tags__(self) -> Any:
@@ -254,8 +261,10 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
         """`X` as an array, or as sparse rows with sorted columns and no stored zeros."""
         if np.ma.is_masked(X):
             raise ValueError("'X' is a masked array; fill or impute its masked entries first")
-        dtype = [np.float32, np.float64]
-        rows = check_array(X, "csr", dtype=dtype, estimator=self, input_name="X")
+        read = partial(check_array, X, "csr", estimator=self, input_name="X")
+        rows = read(dtype=[np.float32, np.float64])
+        if magnitude(rows) >= 2**24:  # Integers, such as timestamps, that float32 would round.
+            rows = read(dtype=[np.float64, np.float32])
         if issparse(rows) or precomputed:
             rows = csr_array(rows, copy=True)
             rows.sum_duplicates()
@@ -321,7 +330,7 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
 
     def _extend(self, rows: Any) -> np.ndarray:
         if self._space is None:
-            affinities = rows[:, self._points.rows]
+            affinities = rows[:, self._points.rows].astype(float)
         else:
             x, affinities = self._space.place(rows, self.device)
         total = affinities.sum(1)[:, None]

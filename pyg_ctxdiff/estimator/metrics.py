@@ -8,7 +8,8 @@ import torch
 from scipy.sparse import csr_array, issparse
 from sklearn.decomposition import PCA
 
-from pyg_ctxdiff.estimator.points import entries_per_row
+from pyg_ctxdiff._features import LARGEST
+from pyg_ctxdiff.estimator.points import entries_per_row, magnitude
 
 METRICS = ("euclidean", "cosine", "centered_cosine", "standardized", "root")
 _SPARSE = 0.05  # Rows that are filled less than this stay sparse.
@@ -54,6 +55,8 @@ def is_mostly_empty(X: Any) -> bool:
 
 def fit_metric(X: Any, name: str, num_classes: int) -> Metric:
     """Fit the named metric to distinct rows, or with "auto" the one that suits them."""
+    if (size := magnitude(X)) and not 1 / LARGEST <= size <= LARGEST:
+        raise ValueError(f"the largest value in 'X' is {size:g}, too extreme to square; rescale it")
     if name in ("euclidean", "cosine"):
         return Metric(name, sparse=_filled(X) < _SPARSE)
     if issparse(X) and _filled(X) < _SPARSE:

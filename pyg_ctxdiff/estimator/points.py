@@ -59,6 +59,11 @@ def entries_per_row(X: Any) -> np.ndarray:
     return np.diff(X.indptr) if issparse(X) else np.count_nonzero(X, axis=1)
 
 
+def magnitude(X: Any) -> float:
+    values = X.data if issparse(X) else X
+    return float(max(values.max(initial=0), -values.min(initial=0)))
+
+
 def pool_labels(
     points: Points, codes: np.ndarray, weight: np.ndarray, num_classes: int
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -77,9 +77,8 @@ def build_graph(
         X = _dense(X)
         shift = find_shift(as_tensor(X[given], device), as_tensor(X[~given], device)).cpu().numpy()
         moved = attempt(X - shift * ~given[:, None], shift)
-        if (after := mixing(moved[1], given)) > min(
-            0.7, 0.2 + 3 * mixed
-        ):  # Else the labels just clump.
+        after = mixing(moved[1], given)
+        if after > min(0.7, 0.2 + 3 * mixed):  # Otherwise the labels just clump.
             (space, neighbors), mixed = moved, after
     affinities = neighbors.affinities(space.scales)
     if mixed < 0.1:

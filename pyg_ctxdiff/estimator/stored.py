@@ -26,11 +26,12 @@ def _from_version_1(state: dict[str, Any]) -> dict[str, Any]:
     state |= {"feature_weight": None, "align": True}
     if "X_" not in state:
         return state
-    metric, scores = (
-        Metric("cosine" if state["cosine"] else "euclidean"),
-        state["label_distributions_"],
-    )
-    rows = np.flatnonzero(scores.any(1))  # New rows saw only those that a label reached.
+    metric = Metric("cosine" if state["cosine"] else "euclidean")
+    scores = state["label_distributions_"]
+    seen = scores.any(1)  # New rows saw only those that a label reached.
+    if state["cosine"]:  # Empty rows were at right angles to all, but would now be near to all.
+        seen &= state["X_"].any(1)
+    rows = np.flatnonzero(seen)
     points = Points(rows, np.full(len(scores), -1), np.empty(0, "S16"))
     space = Space(metric, metric(state["X_"][rows]), (state["n_neighbors"],))
     state |= {"_space": space, "_points": points, "_scores": scores[rows], "_graph": None}

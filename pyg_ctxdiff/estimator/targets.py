@@ -45,6 +45,12 @@ def encode(y: Any) -> tuple[np.ndarray, np.ndarray]:
             InputWarning,
         )
         known[:] = True
+    elif y[known].tolist().count(-1) > len(y) / 2:
+        warn(
+            "Most of 'y' is -1, which is read as a class because 'y' has missing values too; "
+            "if those rows are unlabelled, mark them in the same way",
+            InputWarning,
+        )
     if not known.any():
         raise ValueError("'y' marks no row as labelled")
     given = y[known]

@@ -5,12 +5,15 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array, issparse, vstack
 from sklearn.base import clone
 from sklearn.datasets import load_digits, load_iris, load_wine, make_blobs
+from sklearn.exceptions import NotFittedError
 from sklearn.feature_extraction.text import HashingVectorizer, TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
+from sklearn.manifold import spectral_embedding
 from sklearn.neighbors import kneighbors_graph
 from sklearn.preprocessing import scale
 
@@ -252,3 +255,67 @@ def test_the_fitted_graph_gives_the_same_when_it_is_passed_back(model):
     for bad, message in ((graph[:, 1:], "square"), (-graph, "Negative")):
         with pytest.raises(ValueError, match=message):
             model.fit(bad, y)
+
+
+def test_a_stray_nan_does_not_silently_make_the_marker_a_class(model):
+    X, truth = make_blobs(60, random_state=0)
+    with pytest.warns(InputWarning, match="Most of 'y' is -1") as caught:
+        model.fit(X, np.append(hide(truth, 2)[:-1], np.nan))
+    assert caught[0].filename == __file__
+
+
+def test_large_integers_are_not_rounded(model):
+    seconds = 1_700_000_000 + np.array([[0], [1], [2], [30], [31], [32]])
+    model.set_params(n_neighbors=2).fit(seconds, [0, -1, -1, -1, -1, 1])
+    assert model.transduction_.tolist() == [0, 0, 0, 1, 1, 1]
+
+
+@pytest.mark.parametrize("form", [np.asarray, csr_array])
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_units_whose_squares_are_lost_are_refused(form, unit):
+    X, truth = embeddings(40)
+    with pytest.raises(ValueError, match="rescale it"):
+        ContextDiffusionClassifier().fit(form(X * unit), truth)
+
+
+def test_the_affinities_of_new_rows_may_have_any_unit(model):
+    model.set_params(affinity="precomputed").fit(np.eye(3), [0, 1, 1])
+    assert_allclose(model.predict_proba(np.full((1, 3), 3e38, "float32")), [[1 / 3, 2 / 3]])
+
+
+def test_autocast_changes_nothing(model, device):
+    X, truth = embeddings(200)
+    X, y = X.astype("float32"), hide(truth, 3)
+    expected = model.fit(X, y).predict_proba(X + 0.1)
+    assert model.feature_weight_ > 0
+    with torch.autocast(device.type):
+        assert_allclose(model.fit(X, y).predict_proba(X + 0.1), expected, atol=1e-4)
+
+
+def test_scikit_learn_takes_the_fitted_graph(model):
+    X, truth = embeddings(40)
+    assert spectral_embedding(model.fit(X, truth).graph_, n_components=2).shape == (40, 2)
+
+
+@pytest.mark.parametrize("name", ["graph_", "metric_", "n_neighbors_", "shift_"])
+def test_what_it_chose_needs_a_fit(model, name):
+    with pytest.raises(NotFittedError):
+        getattr(model, name)
+
+
+def test_empty_rows_of_a_first_format_pickle_are_no_neighbours():
+    state = ContextDiffusionClassifier(1, cosine=True).get_params()
+    state |= {"X_": np.diag([1.0, 0, 0])[:2], "label_distributions_": np.eye(2)}
+    old = ContextDiffusionClassifier()
+    old.__setstate__(state | {"classes_": np.arange(2), "n_features_in_": 3})
+    assert old.predict([[1.0, 2, 2]]).tolist() == [0]
+
+
+def test_a_document_that_shares_no_word_gets_no_class(model):
+    texts, truth = documents()
+    X = TfidfVectorizer().fit_transform([*texts, "quite unlike"])
+    with pytest.warns(UnreachedWarning, match="reaches 1 of the 401"):
+        assert model.fit_predict(X, np.append(hide(truth, 5), -1))[-1] == -1
+    assert model.feature_weight_ > 0
+    with pytest.warns(UnreachedWarning):
+        assert model.predict(2 * X[-1]).tolist() == [-1]

@@ -7,6 +7,7 @@ from torch_geometric.data import Data
 from torch_geometric.utils import stochastic_blockmodel_graph
 
 from pyg_ctxdiff import nn
+from pyg_ctxdiff.exceptions import UnusedOptionWarning
 from pyg_ctxdiff.graph import knn
 from pyg_ctxdiff.models import ClassModel, ContextLabelPropagation, PropagationSettings
 from tests import graphs, reference_evidence
@@ -200,3 +201,18 @@ def test_a_path_splits_at_its_weak_edge_whatever_its_strong_ones(strong, places,
     weight[20], weight[places] = weak, strong
     labels = model.predict(y, edges, None, (weight * scale).float()[edges.amin(0)])
     assert labels.tolist() == [0] * 21 + [1] * 79
+
+
+def test_few_wide_rows_need_only_as_many_directions(monkeypatch):
+    x, y, given, edges, w = embeddings((10,) * 3, features=1100, spread=30.0)
+    widths, qr = [], torch.linalg.qr
+    monkeypatch.setattr(torch.linalg, "qr", lambda a: widths.append(a.size(1)) or qr(a))
+    assert errors(forced.predict(y, edges, given, w, x=x), y) == 0
+    assert max(widths) == 30
+
+
+@pytest.mark.parametrize("name", ["x", "label_weight"])
+def test_the_papers_method_warns_of_what_it_ignores(name):
+    y, paper = torch.tensor([0, -1, -1, 1]), ContextLabelPropagation(method="paper")
+    with pytest.warns(UnusedOptionWarning, match=f"'{name}'"):
+        paper(y, graphs.path(4), **{name: torch.ones(4)})

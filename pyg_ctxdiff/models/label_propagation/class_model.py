@@ -51,8 +51,13 @@ class ClassModel:
                 "'x' and 'scores' must be as wide as those that the model was fitted to"
             )
         mean = _mean_over_neighbors(edge_index, edge_weight, len(x), smooth)
+        with torch.autocast(smooth.device.type, enabled=False):
+            return self._score(x, mean, scores)
+
+    def _score(self, x: Tensor, mean: Tensor, scores: Tensor) -> Tensor:
+        state = self._state
         own = Projection(*(state[name] for name in Projection._fields))(x)
-        z = normalize(own.lerp(mean @ smooth, state["smoothing"]))
+        z = normalize(own.lerp(mean @ state["smooth"], state["smoothing"]))
         votes = normalize_rows(mean @ scores[:, state["classes"]].to(z.dtype))
         logits = z @ state["weight"] + state["offset"] + state["vote_weight"] * votes
         logits += kernel_sum(z, state["anchors"], state["gamma"], state["coefficients"])

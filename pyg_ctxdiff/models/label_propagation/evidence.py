@@ -74,6 +74,10 @@ class Evidence:
         """Whether there are too many labels for kernel regression, which the flow then replaces."""
         return round(float(self.counts.sum())) > self.settings.most_anchors
 
+    def informed(self) -> Tensor:
+        """Whether a label reaches a node, or it or a neighbour has features: `[n, 1]`."""
+        return (self.first.any(1) | self.own.any(1) | self.near.any(1))[:, None]
+
     def fit(self, flow: Tensor | None, trust: float) -> tuple[Tensor, ClassModel]:
         """Scores `[n, C]` by the features, and the model that gives them to new rows too."""
         settings, smooth = self.settings, self._smooth()

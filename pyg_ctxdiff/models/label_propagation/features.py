@@ -45,12 +45,13 @@ def join_features(
             prior = None if inputs.prior is None else inputs.prior[number, columns]
             evidence = Evidence(x, principal, graph, weight, labels, start, prior, settings)
             trust = float(evidence.trust() if feature_weight is None else feature_weight)
-        flow = finish()[cells] if trust < 1 or evidence.needs_flow() else None
         if trust == 0:
             scores[cells] = finish()[cells]
             continue
+        flow = finish()[cells] if trust < 1 or evidence.needs_flow() else None
         found, model = evidence.fit(flow, trust)
-        scores[cells] = found if flow is None else blend(flow, found, trust)
+        found = found if flow is None else blend(flow, found, trust)
+        scores[cells] = found.mul_(evidence.informed())
         trusts[number] = trust
     scores[inputs.labels.nodes] = inputs.labels.rows
     return Joined(scores, trusts, model if inputs.num_graphs == 1 else None)

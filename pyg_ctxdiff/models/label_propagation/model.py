@@ -212,7 +212,9 @@ class ContextLabelPropagation(Flux):
         given |= {"batch": batch, "pos": pos}
         given = from_data(y, given) if isinstance(y, Data) else given
         pos = given.pop("pos")
-        warn_unused("with method='paper'", x=x is not None and self.method == "paper")
+        if self.method == "paper":
+            unused = {"x": x is not None, "label_weight": label_weight is not None}
+            warn_unused("with method='paper'", **unused)
         given |= {"x": None if self.method == "paper" or self.feature_weight == 0 else x}
         given |= {"num_classes": num_classes, "class_prior": class_prior}
         inputs = read_inputs(**given, label_weight=label_weight)

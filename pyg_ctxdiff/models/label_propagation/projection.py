@@ -83,7 +83,7 @@ def principal_directions(x: Tensor, nodes: Nodes, rank: int) -> tuple[Projection
     if not x.is_sparse and len(columns) <= _WIDEST_COVARIANCE:
         variance, basis = _eigen(nodes.cross(centred, centred))
     else:
-        size = len(columns), min(rank + _SPARE_DIRECTIONS, len(columns))
+        size = len(columns), min(rank + _SPARE_DIRECTIONS, len(columns), nodes.count)
         start = torch.randn(size, generator=torch.Generator().manual_seed(0), device="cpu")
         basis = start.to(mean.device, mean.dtype)
         for _ in range(_ITERATIONS):
