@@ -9,6 +9,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from pyg_ctxdiff.estimator.stored import VERSION
 from pyg_ctxdiff.graph import Graph
 from pyg_ctxdiff.graph.approximate import Neighbors
 from pyg_ctxdiff.inspection.reports import Report
@@ -51,8 +52,9 @@ def test_a_program_from_a_released_manual_runs(page, tmp_path, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:Trying to unpickle")  # From another scikit-learn.
-def test_a_stored_estimator_predicts_what_it_did():
-    with gzip.open(FOLDER / "estimators-1.pickle.gz") as file:
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+def test_a_stored_estimator_predicts_what_it_did(version):
+    with gzip.open(FOLDER / f"estimators-{version}.pickle.gz") as file:
         stored = pickle.load(file)
     for model, rows, probabilities, labels in stored:
         np.testing.assert_allclose(model.predict_proba(rows), probabilities, atol=1e-6)
