@@ -81,8 +81,11 @@ def _choose(X: np.ndarray, mean: np.ndarray, deviation: np.ndarray) -> str:
     gram = rows @ rows.T if len(rows) < rows.size(1) else rows.T @ rows
     dimensions = float(gram.trace() ** 2 / gram.square().sum())  # The participation ratio.
     wide = X.shape[1] >= 100 and dimensions >= 5
-    if wide and X.min() >= 0:
-        return "root"  # Intensities, counts, or the output of a ReLU.
+    if wide and X.min() >= 0 and len(gram) >= 60:
+        # Where the variances have already levelled off, evening them out would drown the classes.
+        variance = torch.linalg.eigvalsh(gram).flip(0)
+        if variance[10] > 2.5 * variance[39]:
+            return "root"  # Intensities, or the output of a ReLU.
     return "centered_cosine" if wide or dimensions >= 20 else "euclidean"
 
 

@@ -86,6 +86,14 @@ def test_intensities_are_compared_by_their_roots(model):
         model.set_params(metric="root").fit(X - 1, y)
 
 
+def test_noisy_counts_of_few_classes_are_not_evened_out(model):
+    rng, truth = np.random.default_rng(0), np.arange(300) % 3
+    counts = rng.poisson(
+        np.exp(0.5 * rng.normal(size=500) + 0.25 * rng.normal(size=(3, 500))[truth])
+    )
+    assert (model.fit_predict(counts, hide(truth, 3)) == truth).mean() > 0.97
+
+
 @pytest.mark.parametrize("copies", [8, 11])
 @pytest.mark.parametrize("all_labelled", [True, False])
 def test_repeated_rows_get_the_labels_of_the_distinct_rows(model, copies, all_labelled):
