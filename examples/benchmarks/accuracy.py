@@ -1,6 +1,8 @@
 """Label propagation error against GraphLearning, scikit-learn and PyG, on the same graphs."""
 
 import warnings
+from functools import partial
+from itertools import product
 from statistics import geometric_mean
 
 import common
@@ -72,45 +74,35 @@ def unbalanced(folder):
 
 def estimator(folder):
     """The estimator, on the graph that it chooses. Poisson learning gets either graph."""
-    common.header("Error, %", "Poisson", "Poisson, our graph", "Model", "Estimator", "Metric")
-    tasks = [(name, k, None) for name in common.IMAGE_SETS for k in (1, 5)]
-    tasks += [
-        (f"sslbook_{n}", k, f"labeled_{k}") for n in ("usps", "coil", "digit1") for k in (10, 100)
-    ]
+    common.header("Error, %", "Poisson", "Poisson, our graph", "Estimator", "Metric")
     errors = []
-    for name, count, key in tasks:
+    for name, per_class in product(common.IMAGE_SETS, (1, 5)):
         x, y = common.load(folder, name)
-        draws = (
-            torch.tensor(np.load(folder / f"{name}.npz")[key]).long()
-            if key
-            else common.draws(y, count)
-        )
-        errors.append(compare_estimator(f"{name}, {count}", x, y, draws))
-    ratios = np.array(errors[:8])[:, 3:] / np.array(errors[:8])[:, :2]
-    print(
-        "\nOn the first eight rows, estimator / Poisson on either graph:",
-        *np.exp(np.log(ratios).mean(0)).round(3),
-    )
+        draws = common.draws(y, per_class)
+        ours, model = estimate(x, y, draws)
+        edges = model.graph_.tocoo()
+        chosen = torch.tensor(np.stack(edges.coords)), torch.tensor(edges.data)
+        theirs = [
+            min(common.mean_error(peers.poisson(graph, y, solver), y, draws) for solver in SOLVERS)
+            for graph in (KNNAffinity()(x), chosen)
+        ]
+        common.row(f"{name}, {per_class} a class", *theirs, ours, model.metric_)
+        errors.append([ours / error for error in theirs])
+    print("\nOurs / Poisson, on either graph:", *np.exp(np.log(errors).mean(0)).round(3))
 
 
-def compare_estimator(title, x, y, draws):
-    model, graph = ContextDiffusionClassifier(), KNNAffinity()(x)
-    ours = common.mean_error(
-        lambda given: model.fit_predict(x.numpy(), common.hide(y, given)), y, draws
-    )
-    edges = model.graph_.tocoo()
-    chosen = torch.tensor(np.stack(edges.coords)), torch.tensor(edges.data)
-    errors = [
-        min(common.mean_error(peers.poisson(g, y, solver), y, draws) for solver in SOLVERS)
-        for g in (graph, chosen)
-    ]
-    plain = ContextLabelPropagation()
-    errors += [
-        common.mean_error(lambda given: plain.predict(y, graph[0], given, graph[1]), y, draws),
-        ours,
-    ]
-    common.row(title, *errors, model.metric_)
-    return errors
+def ssl_estimator(folder):
+    common.header("Error, %", "Estimator", "Metric")
+    for name, count in product(("usps", "coil", "digit1"), (10, 100)):
+        splits = torch.tensor(np.load(folder / f"sslbook_{name}.npz")[f"labeled_{count}"]).long()
+        error, model = estimate(*common.load(folder, f"sslbook_{name}"), splits)
+        common.row(f"SSL book {name}, {count} labels", error, model.metric_)
+
+
+def estimate(x, y, draws):
+    model = ContextDiffusionClassifier()
+    label = partial(model.fit_predict, x.numpy())
+    return common.mean_error(lambda given: label(common.hide(y, given)), y, draws), model
 
 
 def citations(folder):
@@ -140,7 +132,10 @@ def citations(folder):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (images, ssl_book, unbalanced, estimator, citations)}
+    parts = {
+        part.__name__: part
+        for part in (images, ssl_book, unbalanced, estimator, ssl_estimator, citations)
+    }
     parser = common.parser(__doc__)
     parser.add_argument("--only", choices=parts)
     args = parser.parse_args()
