@@ -11,6 +11,7 @@ if not torch.cuda.is_available():  # Triton reads this as it is imported, which 
     os.environ["TRITON_INTERPRET"] = "1"
 
 EXTRAS = ("faiss", "matplotlib", "pandas", "skimage", "sklearn")
+collect_ignore = [] if find_spec("sklearn") else ["pyg_ctxdiff/estimator"]
 
 
 def pytest_addoption(parser):
