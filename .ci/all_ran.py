@@ -9,8 +9,10 @@ for report in sys.argv[1:]:
         module, name = case.get("classname"), case.get("name")
         if case.find("skipped") is None:
             passed |= {f"{module}.{name}", module}
-        else:
-            skipped.add(f"{module}.{name}" if module else name)  # Or a whole module.
+        elif module:
+            skipped.add(f"{module}.{name}")
+        elif ".test_" in name:  # A whole module of tests.
+            skipped.add(name)
 if not passed or skipped - passed:
     sys.exit("These tests ran in no stage:\n" + "\n".join(sorted(skipped - passed)))
 print(f"Each of the {len(skipped)} tests that a stage skipped has passed in another.")

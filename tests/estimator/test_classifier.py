@@ -25,7 +25,8 @@ def model(device):
 @parametrize_with_checks(
     [ContextDiffusionClassifier(), ContextDiffusionClassifier(affinity="precomputed")]
 )
-def test_scikit_learn_checks(estimator, check):
+def test_scikit_learn_checks(estimator, check, monkeypatch):
+    monkeypatch.setenv("SCIPY_ARRAY_API", "1")  # One check skips itself otherwise.
     check(estimator)
 
 
