@@ -9,7 +9,7 @@ from scipy.sparse import csr_array, issparse
 from sklearn.decomposition import PCA
 
 from pyg_ctxdiff._features import LARGEST
-from pyg_ctxdiff.estimator.points import entries_per_row, magnitude
+from pyg_ctxdiff.estimator.points import as_dense, entries_per_row, magnitude
 
 METRICS = ("euclidean", "cosine", "centered_cosine", "standardized", "root")
 _SPARSE = 0.05  # Rows that are filled less than this stay sparse.
@@ -40,7 +40,7 @@ class Metric:
                 rows = np.repeat(np.arange(X.shape[0]), np.diff(X.indptr))
                 X.data /= np.sqrt(np.bincount(rows, X.data.astype(float) ** 2))[rows]
             return X
-        X = X.toarray() if issparse(X) else X
+        X = as_dense(X)
         X = np.sqrt(X.clip(min=0)) if self.name == "root" else X
         X = X if self.mean is None else X - self.mean
         X = X if self.scale is None else X / self.scale
@@ -61,7 +61,7 @@ def fit_metric(X: Any, name: str, num_classes: int) -> Metric:
         return Metric(name, sparse=_filled(X) < _SPARSE)
     if issparse(X) and _filled(X) < _SPARSE:
         raise ValueError(f"metric={name!r} would make 'X' dense; use 'cosine' or 'euclidean'")
-    X = X.toarray() if issparse(X) else X
+    X = as_dense(X)
     mean, deviation = X.mean(0, dtype=float).astype(X.dtype), _deviation(X)
     name = _choose(X, mean, deviation) if name == "auto" else name
     if name == "standardized":

@@ -85,6 +85,10 @@ def pool_labels(
     )
 
 
+def as_dense(X: Any) -> np.ndarray:
+    return X.toarray() if issparse(X) else X
+
+
 def as_tensor(array: Any, device: str | torch.device) -> Tensor:
     """A dense or sparse array on the device."""
     if array.dtype == np.float64 and is_limited(torch.device(device)):

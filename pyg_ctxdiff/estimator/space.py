@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array, issparse
+from scipy.sparse import csr_array
 from torch import Tensor
 
 from pyg_ctxdiff.estimator.batches import find_shift, mixing
 from pyg_ctxdiff.estimator.metrics import Metric, fit_metric
 from pyg_ctxdiff.estimator.neighbors import Neighbors, search
-from pyg_ctxdiff.estimator.points import as_tensor
+from pyg_ctxdiff.estimator.points import as_dense, as_tensor
 from pyg_ctxdiff.exceptions import InputWarning, warn
 
 _ROWS_PER_CLASS = 60  # With fewer, a wider neighbourhood would reach into other classes.
@@ -44,7 +44,7 @@ class Space:
         """
         rows = self.metric(X)
         if self.shift is not None:
-            moved = self.metric(_dense(X) - self.shift)
+            moved = self.metric(as_dense(X) - self.shift)
             gaps = [replace(self, scales=(1,)).neighbors(r, device).sqdist for r in (rows, moved)]
             rows = np.where((gaps[1] < gaps[0]).numpy(), moved, rows)
         return as_tensor(rows, device), self.neighbors(rows, device).affinities(self.scales)
@@ -74,7 +74,7 @@ def build_graph(
     space, neighbors = attempt(X)
     mixed = mixing(neighbors, given) if align else 1
     if mixed < 0.5 and not space.metric.sparse and metric != "root":
-        X = _dense(X)
+        X = as_dense(X)
         shift = find_shift(as_tensor(X[given], device), as_tensor(X[~given], device)).cpu().numpy()
         moved = attempt(X - shift * ~given[:, None], shift)
         after = mixing(moved[1], given)
@@ -95,7 +95,3 @@ def _bridges(space: Space, given: np.ndarray, device: Any) -> csr_array:
     found = replace(space, points=space.points[reference]).neighbors(space.points[query], device)
     ties = found.affinities(space.scales).tocoo()
     return csr_array((ties.data, (query[ties.row], reference[ties.col])), (len(given),) * 2)
-
-
-def _dense(X: Any) -> np.ndarray:
-    return X.toarray() if issparse(X) else X
