@@ -8,15 +8,13 @@ from torch.nn.functional import normalize
 
 from pyg_ctxdiff import ops
 from pyg_ctxdiff._devices import on_host_if_limited
-from pyg_ctxdiff.graph import Graph
 from pyg_ctxdiff.models.label_propagation.class_model import (
     ClassModel,
     kernel,
     kernel_sum,
     softmax,
 )
-from pyg_ctxdiff.models.label_propagation.nodes import Nodes
-from pyg_ctxdiff.models.label_propagation.projection import Projection
+from pyg_ctxdiff.models.label_propagation.reduced import Reduced
 from pyg_ctxdiff.models.label_propagation.settings import PropagationSettings
 from pyg_ctxdiff.models.labels import Labels
 
@@ -25,34 +23,20 @@ class Evidence:
     """The features of a simple graph that has labels of several classes.
 
     Args:
-        principal: The projection of `x` on its principal directions, and their variances.
         first: The flow's directions after its first solve, and zeros where no label reaches.
         prior: Known class proportions.
     """
 
     def __init__(
         self,
-        x: Tensor,
-        principal: tuple[Projection, Tensor],
-        graph: Graph,
-        weight: Tensor,
+        reduced: Reduced,
         labels: Labels,
         first: Tensor,
         prior: Tensor | None,
         settings: PropagationSettings,
     ) -> None:
-        self.graph, self.labels, self.first, self.settings = graph, labels, first, settings
-        self.nodes, self.width = Nodes(first, graph.halo), x.size(1)
-        weight = weight / self.nodes.largest(weight)
-        self.share = weight * ops.inverse_degree(weight, graph).index_select(0, graph.edge_index[1])
-
-        projection, variance = principal
-        self.damping = (variance / variance[0]) ** (settings.whitening_power / 2)
-        basis = projection.basis / (self.damping * variance[0].sqrt())
-        self.projection = projection._replace(basis=basis)
-        self.own = self.projection(x)
-        self.near = self._average(self.own)
-
+        self.reduced, self.labels, self.first, self.settings = reduced, labels, first, settings
+        self.graph, self.nodes = reduced.graph, reduced.nodes
         self.counts, self.insist = (
             self.nodes.collect(labels.nodes, labels.rows).sum(0),
             prior is not None,
@@ -76,13 +60,12 @@ class Evidence:
 
     def informed(self) -> Tensor:
         """Whether a label reaches a node, or it or a neighbour has features: `[n, 1]`."""
-        return (self.first.any(1) | self.own.any(1) | self.near.any(1))[:, None]
+        return (self.first.any(1) | self.reduced.present)[:, None]
 
     def fit(self, flow: Tensor | None, trust: float) -> tuple[Tensor, ClassModel]:
         """Scores `[n, C]` by the features, and the model that gives them to new rows too."""
-        settings, smooth = self.settings, self._smooth()
-        z = normalize(smooth)
-        second = self.nodes.cross(z, z)
+        settings, reduced = self.settings, self.reduced
+        z, second = normalize(reduced.smooth), reduced.smooth_moment
         anchors, coefficients, fixed = self._regress(z, flow)
         fixed += settings.flow_weight * max(self.roughness - 1, 0) * self.first
 
@@ -95,12 +78,14 @@ class Evidence:
             p, shift = self._settle(logits)
         sharpness, vote_weight = settings.final_sharpness, settings.neighbor_weight
         for _ in range(settings.neighbor_steps):
-            p, shift = self._settle(self._average(p).mul_(vote_weight).add_(logits).mul_(sharpness))
+            votes = reduced.average(p).mul_(vote_weight)
+            p, shift = self._settle(votes.add_(logits).mul_(sharpness))
 
-        state: dict[str, Any] = self.projection._asdict()
-        state |= {"width": self.width, "classes": self.labels.classes}
-        state |= {"num_classes": self.labels.num_classes, "smooth": smooth, "anchors": anchors}
+        state: dict[str, Any] = reduced.projection._asdict()
+        state |= {"width": reduced.width, "classes": self.labels.classes}
+        state |= {"num_classes": self.labels.num_classes, "smooth": reduced.smooth}
         state |= {"weight": sharpness * weight, "offset": sharpness * offset + shift}
+        state |= {"anchors": anchors}
         state |= {"coefficients": sharpness * coefficients, "vote_weight": sharpness * vote_weight}
         state |= {"gamma": settings.kernel_gamma, "smoothing": settings.smoothing, "trust": trust}
         return p, ClassModel({name: _as_tensor(value, z) for name, value in state.items()})
@@ -108,26 +93,20 @@ class Evidence:
     def _survey(self) -> tuple[float, float, float]:
         """How rough the class means' borders are beside the flow's, how many dimensions a class
         spans, and how far neighbours merely repeat a node's features."""
-        own, reached = self.own, self.first.any(1)
+        reduced, own, reached = self.reduced, self.reduced.own, self.first.any(1)
         p = softmax(self.settings.start_sharpness * self.first)
         p[self.labels.nodes] = self.labels.rows
-        weight, offset, within = self._discriminant(own, self.nodes.cross(own, own), p)
-        within = within * self.damping * self.damping[:, None]
+        weight, offset, within = self._discriminant(own, reduced.own_moment, p)
+        within = within * reduced.damping * reduced.damping[:, None]
         dimensions = within.trace() ** 2 / within.square().sum().clamp(min=1e-30)
 
         def cut(scores: Tensor) -> Tensor:
             crossing = torch.ne(*scores.argmax(1)[self.graph.edge_index])
-            return 1 + self.nodes.sum(ops.edge_sum(self.share * crossing, self.graph) * reached)
+            return 1 + self.nodes.sum(ops.edge_sum(reduced.share * crossing, self.graph) * reached)
 
         roughness = cut(torch.addmm(offset, own, weight)) / cut(p)
-        echo = self.nodes.sum((own * self.near).sum(1) * reached) / self.nodes.sum(reached)
+        echo = self.nodes.sum(reduced.echo * reached) / self.nodes.sum(reached)
         return float(roughness), float(dimensions), float(echo)
-
-    def _smooth(self) -> Tensor:
-        smooth = self.own.lerp(self.near, self.settings.smoothing)
-        for _ in range(2):
-            smooth = self._average(smooth).lerp_(self.own, 1 - self.settings.smoothing)
-        return smooth
 
     def _regress(self, z: Tensor, flow: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         """Kernel ridge regression: the labelled rows, their coefficients, and its values."""
@@ -172,10 +151,6 @@ class Evidence:
         p = softmax(logits + factor.log())
         p[self.labels.nodes] = self.labels.rows
         return p, factor.log()
-
-    def _average(self, values: Tensor) -> Tensor:
-        """The weighted mean over each node's neighbours. An isolated node is its own."""
-        return ops.difference_sum(values, self.share, self.graph).neg_().add_(values)
 
 
 @on_host_if_limited

@@ -40,6 +40,20 @@ class Inputs:
         """The graph as it is read: undirected, with no loops, repeats or weights of 0."""
         return simplify(self.graph, self.weight)
 
+    def without_x(self) -> "Inputs":
+        return self._with(x=None)
+
+    def keeping(self, kept: Tensor) -> "Inputs":
+        """With only the labels that a mask `[L]` marks. Every class must keep one."""
+        labels = self.labels
+        nodes, rows, weight = labels.nodes[kept], labels.rows[kept], labels.weight[kept]
+        return self._with(labels=labels._replace(nodes=nodes, rows=rows, weight=weight))
+
+    def _with(self, **fields: Any) -> "Inputs":
+        out = replace(self, **fields)
+        vars(out)["simple"] = self.simple
+        return out
+
     @cached_property
     def num_graphs(self) -> int:
         return max(count_graphs(self.batch), 1)

@@ -21,13 +21,14 @@ from pyg_ctxdiff.models.label_propagation.balance import (
     sizes_from_labels,
     sizes_from_prior,
 )
-from pyg_ctxdiff.models.label_propagation.features import join_features
+from pyg_ctxdiff.models.label_propagation.features import Features
 from pyg_ctxdiff.models.label_propagation.flow import Flow
 from pyg_ctxdiff.models.label_propagation.inputs import Inputs, from_data, read_inputs
 from pyg_ctxdiff.models.label_propagation.problem import Part, Problem, assemble, split
-from pyg_ctxdiff.models.label_propagation.result import PropagationResult, State, earlier_state
+from pyg_ctxdiff.models.label_propagation.result import PropagationResult, reusable
 from pyg_ctxdiff.models.label_propagation.run import Run, resume
 from pyg_ctxdiff.models.label_propagation.settings import PropagationSettings
+from pyg_ctxdiff.models.label_propagation.task import Outcome, State, Task
 from pyg_ctxdiff.nn import ConsistentDiffusivity, ContextDiffusion
 from pyg_ctxdiff.nn.diffusion.resolver import (
     bind,
@@ -250,8 +251,23 @@ class ContextLabelPropagation(Flux):
 
     def _run(self, inputs: Inputs, pos: Tensor | None, init: Any) -> PropagationResult:
         signature = self._signature()
-        old = earlier_state(init, inputs, signature) if self.consistent is None else None
-        labels, result = inputs.labels, partial(PropagationResult, inputs, model=signature)
+        earlier = reusable(init, inputs, signature) if self.consistent is None else None
+        features = None if earlier is None else earlier._task.features
+        if inputs.x is None:
+            features = None
+        elif features is None or not features.fits(inputs):
+            features = Features(inputs, self.settings)
+        task = Task(inputs.without_x(), features, signature, partial(copy.copy(self)._label, pos))
+        # The flow alone can go on from where it was. Features that count are fitted afresh.
+        warm = features is None or (
+            earlier is not None
+            and features is earlier._task.features
+            and not earlier.feature_weight.any()
+        )
+        return PropagationResult(task, task.label(task, earlier and earlier._outcome.state, warm))
+
+    def _label(self, pos: Tensor | None, task: Task, old: State | None, warm: bool) -> Outcome:
+        inputs, labels = task.inputs, task.inputs.labels
         settled, problem = split(*inputs.simple, labels, None if old is None else old.problem.part)
 
         def complete(scores: Tensor | None) -> Tensor:
@@ -265,22 +281,20 @@ class ContextLabelPropagation(Flux):
             pos = None if pos is None or self.consistent is None else pos[problem.part.nodes]
             if self.method == "paper":
                 scores, state = self._paper(problem, sizes, pos)
-                return result(complete(scores), state)
+                return Outcome(complete(scores), state)
             flux = partial(self.propagate, problem.part.graph)
             flow = partial(Flow, problem, sizes, self.settings, flux, self.tol, self.max_iter)
             limit = 1 if self.diffusivity is None else self.settings.warm_limit
-            if old and inputs.x is None and (warm := resume(problem, flow, old, limit)):
-                return result(complete(warm[0]), warm[1])
-            run = Run(problem, flow, self._bind(problem.part, pos))
+            if warm and old and (resumed := resume(problem, flow, old, limit)):
+                return Outcome(complete(resumed[0]), resumed[1])
+            run = Run(problem, flow, self._bind(problem.part, pos), old)
 
         finish = cache(lambda: complete(self._finish(run) if run else None))
-        if inputs.x is None:
-            return result(finish(), run.state if run else None)
+        if task.features is None:
+            return Outcome(finish(), run and run.state)
         first = assemble(labels, settled, problem, run.directions.clone() if run else None)
-        scores, weight, model = join_features(
-            inputs, first, finish, self.settings, self.feature_weight
-        )
-        return result(scores, run.state if run else None, feature_weight=weight, class_model=model)
+        scores, weight, model = task.features.join(inputs, first, finish, self.feature_weight)
+        return Outcome(scores, run and run.state, weight, model)
 
     def _sizes(self, inputs: Inputs, problem: Problem, settled: Tensor) -> ClassSizes:
         if inputs.prior is None:

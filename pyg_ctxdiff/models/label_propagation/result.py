@@ -1,44 +1,14 @@
 """What a run of label propagation found."""
 
-from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from pyg_ctxdiff.graph.adjacency import same_edges
-from pyg_ctxdiff.models.label_propagation.class_model import ClassModel
 from pyg_ctxdiff.models.label_propagation.inputs import Inputs
-from pyg_ctxdiff.models.label_propagation.problem import Problem
+from pyg_ctxdiff.models.label_propagation.task import Outcome, Task
 from pyg_ctxdiff.models.labels import best_class
-
-
-@dataclass(frozen=True)
-class State:
-    """Where a method stopped on a problem. The default method keeps what a warm start needs.
-
-    Attributes:
-        diffusivity: That of the last solve or step `[E]`.
-        potential: The solution f `[n, C]`.
-        resting: The diffusivity of a constant f `[E]`.
-        winners: Each node's best class `[n]`, in the run that computed `diffusivity`.
-    """
-
-    problem: Problem
-    diffusivity: Tensor
-    num_iterations: int
-    converged: bool
-    potential: Tensor | None = None
-    resting: Tensor | None = None
-    winners: Tensor | None = None
-
-    def fits(self, problem: Problem) -> bool:
-        """Whether the same classes compete in the same components."""
-        return (
-            problem.part is self.problem.part
-            and torch.equal(problem.classes, self.problem.classes)
-            and torch.equal(problem.counts > 0, self.problem.counts > 0)
-        )
 
 
 class PropagationResult:
@@ -55,18 +25,11 @@ class PropagationResult:
         num_iterations: The solver's iterations over all its solves, or the paper's steps.
     """
 
-    def __init__(
-        self,
-        inputs: Inputs,
-        scores: Tensor,
-        state: State | None,
-        model: tuple,
-        feature_weight: Tensor | None = None,
-        class_model: ClassModel | None = None,
-    ) -> None:
-        self._inputs, self._state, self._model = replace(inputs, x=None), state, model
-        self._feature_weight, self.class_model = feature_weight, class_model
-        self._scores = scores.to(inputs.dtype)  # Only of the classes that have a label.
+    def __init__(self, task: Task, outcome: Outcome) -> None:
+        inputs, state = task.inputs, outcome.state
+        self._task, self._outcome, self.class_model = task, outcome, outcome.class_model
+        self._inputs, self._state = inputs, state
+        self._scores = outcome.scores.to(inputs.dtype)
         best = best_class(self._scores)
         self.labels = torch.nn.functional.pad(inputs.labels.classes, (0, 1), value=-1)[best]
         self.mask = torch.zeros_like(best, dtype=torch.bool).index_fill_(
@@ -81,9 +44,9 @@ class PropagationResult:
 
     @property
     def feature_weight(self) -> Tensor:
-        if self._feature_weight is None:
+        if self._outcome.feature_weight is None:
             return self._scores.new_zeros(self._inputs.num_graphs)
-        return self._feature_weight
+        return self._outcome.feature_weight
 
     @cached_property
     def diffusivity(self) -> Tensor:
@@ -100,8 +63,8 @@ class PropagationResult:
         )
 
 
-def earlier_state(init: object, inputs: Inputs, model: tuple) -> State | None:
-    """The state that a warm start can go on from, if there is one."""
+def reusable(init: object, inputs: Inputs, signature: tuple) -> PropagationResult | None:
+    """`init`, if a call with these inputs can build on it."""
     if init is None:
         return None
     if not isinstance(init, PropagationResult):
@@ -110,4 +73,4 @@ def earlier_state(init: object, inputs: Inputs, model: tuple) -> State | None:
     if not same_edges(old.graph, graph):
         raise ValueError("'init' is a result on other edges, or on another device")
     same = old.weight.dtype == inputs.weight.dtype and torch.equal(old.weight, inputs.weight)
-    return init._state if same and init._model == model and graph.halo is None else None
+    return init if same and init._task.signature == signature and graph.halo is None else None

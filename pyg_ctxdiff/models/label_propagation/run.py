@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pyg_ctxdiff.models.label_propagation.flow import Flow
 from pyg_ctxdiff.models.label_propagation.problem import Problem
-from pyg_ctxdiff.models.label_propagation.result import State
+from pyg_ctxdiff.models.label_propagation.task import State
 
 
 class Run:
@@ -16,6 +16,7 @@ class Run:
     Args:
         make_flow: Builds the steps from the diffusivity of a constant f.
         diffusivity: Maps f to q.
+        old: The state of a run with other labels. On the same part, its resting q serves again.
 
     Attributes:
         directions: Those after the last solve `[n, C]`.
@@ -26,9 +27,11 @@ class Run:
         problem: Problem,
         make_flow: Callable[[Tensor], Flow],
         diffusivity: Callable[[Tensor], Tensor],
+        old: State | None,
     ) -> None:
         f = problem.labels.new_zeros(len(problem.part.nodes), len(problem.classes))
-        resting = diffusivity(f)
+        resting = old.resting if old and old.problem.part is problem.part else None
+        resting = diffusivity(f) if resting is None else resting
         self._f, self._flow, self._diffusivity = f, make_flow(resting), diffusivity
         self.state = State(problem, resting, 0, True, resting=resting)
         self._solve(resting)
