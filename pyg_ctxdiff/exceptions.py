@@ -5,10 +5,20 @@ import warnings
 
 import torch
 
-__all__ = ["ConvergenceWarning", "InputWarning", "UnreachedWarning", "UnusedOptionWarning"]
+__all__ = [
+    "CalibrationWarning",
+    "ConvergenceWarning",
+    "InputWarning",
+    "UnreachedWarning",
+    "UnusedOptionWarning",
+]
 
 # A warning points at the nearest line outside these packages.
 _BETWEEN = ("pyg_ctxdiff", "torch", "torch_geometric", "sklearn", "joblib")
+
+
+class CalibrationWarning(UserWarning):
+    """There are too few labels to tell how often a class is right."""
 
 
 class ConvergenceWarning(UserWarning):

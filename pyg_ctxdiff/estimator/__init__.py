@@ -1,8 +1,10 @@
-"""Label propagation as a scikit-learn classifier."""
+"""Label propagation as a scikit-learn classifier, with the tools to choose and check labels."""
 
 from pyg_ctxdiff._extras import needs
 
 with needs("scikit-learn"):
+    from pyg_ctxdiff.estimator.choosing import choose_rows
     from pyg_ctxdiff.estimator.classifier import ContextDiffusionClassifier
+    from pyg_ctxdiff.estimator.folds import LabeledKFold
 
-__all__ = ["ContextDiffusionClassifier"]
+__all__ = ["ContextDiffusionClassifier", "LabeledKFold", "choose_rows"]

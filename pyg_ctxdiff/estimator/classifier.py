@@ -1,39 +1,27 @@
-from collections.abc import Mapping
-from functools import partial
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
 import torch
-from scipy.sparse import csr_array, issparse
+from scipy.sparse import csr_array
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import (
-    check_array,
-    check_consistent_length,
-    check_is_fitted,
-    check_non_negative,
-    validate_data,
-)
-from torch import Tensor
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
 from pyg_ctxdiff import exceptions
-from pyg_ctxdiff._checks import check_choice, check_count
+from pyg_ctxdiff._checks import check_count
 from pyg_ctxdiff.estimator import targets
-from pyg_ctxdiff.estimator.metrics import METRICS, is_mostly_empty
-from pyg_ctxdiff.estimator.points import (
-    Points,
-    as_tensor,
-    entries_per_row,
-    find_points,
-    fingerprints,
-    look_up,
-    magnitude,
-    pool_labels,
-)
-from pyg_ctxdiff.estimator.space import build_graph
+from pyg_ctxdiff.estimator.edits import edit, read_row_numbers
+from pyg_ctxdiff.estimator.layout import Layout, read_rows
+from pyg_ctxdiff.estimator.loop import Loop
+from pyg_ctxdiff.estimator.points import fingerprints, look_up
+from pyg_ctxdiff.estimator.scoring import Scorer
+from pyg_ctxdiff.estimator.solver import Request, Solver, is_by_class, read_prior
 from pyg_ctxdiff.estimator.stored import VERSION, upgrade
-from pyg_ctxdiff.exceptions import UnreachedWarning, warn, warn_unused
-from pyg_ctxdiff.models import ClassModel, ContextLabelPropagation
+from pyg_ctxdiff.exceptions import warn
+from pyg_ctxdiff.models import ContextLabelPropagation, PropagationResult
+
+_NOT_KEPT = "the version that fitted this estimator did not keep {}; fit it again"
 
 
 class StoppedEarlyWarning(ConvergenceWarning, exceptions.ConvergenceWarning):
@@ -50,6 +38,8 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
     Mark unlabelled rows of `y` with -1, `None`, NaN or `""`. Beside one of the latter three, -1 is
     a class. If `y` holds -1 and 1 and nothing else, those are two classes too, with a warning.
 
+    To label a data set bit by bit, start with `choose_rows`, and go on with `suggest` and `update`.
+
     Args:
         n_neighbors: The k of the graph, and of predictions for new rows.
         affinity: `"knn"`, or `"precomputed"` if `X` is your own graph: non-negative affinities
@@ -61,6 +51,8 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
             10 and there are 60 rows a class.
         feature_weight: How much the features count, from 0 to 1. By default the data decides.
         align: If the unlabelled rows lie apart from 50 or more labelled ones, shift them back.
+        distrust: Set aside the labels whose `label_quality_` is below 0.4, and give their rows a
+            class like any other. By default a given label stays.
         diffusivity: `"smooth"`, `"plain"`, `"local_match"` or `None`.
         class_prior: Known class sizes or proportions: a mapping from class to size, or a sequence
             in the order of `classes_`.
@@ -75,6 +67,11 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
         transduction_: The class of each row of `X`. A row without one gets -1 if the classes are
             numbers (NaN if -1 is a class), and otherwise `None`.
         label_distributions_: The scores of each row `[n_samples, n_classes]`; zeros for no class.
+        confidence_: The chance that `transduction_` is right, for each row. It warns if there are
+            under 30 labels, or under 3 a class on average. It comes from a cross-validation of the
+            labels, which runs when it is first read.
+        label_quality_: The chance that a row's given label is right, or NaN if it has none. It
+            comes from the same cross-validation.
         graph_: The symmetric affinities that were used, as a sparse `[n_samples, n_samples]`. Of
             repeated rows, only the first has edges.
         metric_: The metric that was used.
@@ -102,6 +99,7 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
         wide_neighbors: int | str | None = "auto",
         feature_weight: float | None = None,
         align: bool = True,
+        distrust: bool = False,
         diffusivity: str | None = "smooth",
         class_prior: Any = None,
         cosine: bool = False,
@@ -116,6 +114,7 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
         self.wide_neighbors = wide_neighbors
         self.feature_weight = feature_weight
         self.align = align
+        self.distrust = distrust
         self.diffusivity = diffusivity
         self.class_prior = class_prior
         self.cosine = cosine
@@ -130,62 +129,20 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
         A weight counts as so many copies of its row. It sets what a label counts for beside the
         others of its class. A row of weight 0 takes no part, and is labelled as a new row is.
         """
-        options: dict[str, Any] = {
-            "tol": self.tol,
-            "max_iter": self.max_iter,
-            "progress": self.verbose,
-        }
-        model = ContextLabelPropagation(
-            self.diffusivity, feature_weight=self.feature_weight, **options
-        )
-        precomputed = check_choice("affinity", self.affinity, ("knn", "precomputed")) != "knn"
-        rows = self._check(X, precomputed)
+        layout = Layout(**{field.name: getattr(self, field.name) for field in fields(Layout)})
+        rows = read_rows(X, layout.precomputed, self)
         classes, codes = targets.encode(y)
         check_consistent_length(rows, codes)
-        weight, prior = _read_weight(sample_weight, len(codes)), self._prior(classes)
-
-        if precomputed:
-            space, points = None, find_points(np.arange(len(codes)), weight > 0)
-        else:
-            metric = self._metric(rows)
-            counted = (weight > 0) & ((entries_per_row(rows) > 0) | (metric != "cosine"))
-            points = find_points(fingerprints(rows), counted)
-        labels, label_weight = pool_labels(points, codes, weight, len(classes))
-        if precomputed:
-            graph, x = self._own_graph(rows, points), None
-        else:
-            distinct = rows if len(points.rows) == len(codes) else rows[points.rows]
-            given = labels.sum(1) > 0
-            space, graph = build_graph(
-                distinct, given, len(classes), metric, *self._scales(), self.align, self.device
-            )
-            x = as_tensor(space.points, self.device)
-
-        edge_index, edge_weight = self._edges(graph.astype(rows.dtype))
-        result = model.solve(
-            as_tensor(labels, self.device),
-            edge_index,
-            edge_weight=edge_weight,
-            num_classes=len(classes),
-            class_prior=prior,
-            x=x,
-            label_weight=as_tensor(label_weight, self.device),
-            quiet=True,
-        )
+        request = self._request_for(classes, codes, targets.read_weight(sample_weight, len(codes)))
+        points = layout.points(rows, request.weight > 0)
+        given = request.pooled(points)[0].any(1)
+        space, graph = layout.graph(rows, points, given, len(classes), self.device)
+        solver = Solver(graph, space, rows.dtype, self.device)
+        result = solver.solve(request, points)
         validate_data(self, X, skip_check_array=True)  # Nothing is changed before this line.
-        self.X_, self.classes_, self.n_iter_ = rows, classes, max(result.num_iterations, 1)
-        self.feature_weight_ = float(result.feature_weight[0])
-        state = {} if result.class_model is None else result.class_model.state_dict()
-        self._class_model = {name: value.cpu().numpy() for name, value in state.items()}
-        self._space, self._points, self._scores = space, points, result.scores.cpu().numpy()
-        self._graph = graph
-        self.label_distributions_ = self._on_rows(rows, codes, weight)
-        self.transduction_ = targets.decode(self.label_distributions_, classes)
-        if not result.converged:
-            message = f"The solver did not converge in {self.max_iter} iterations"
-            warn(f"{message}; raise 'max_iter' or 'tol'", StoppedEarlyWarning)
-        self._warn_of_rows_without_class(rows, self.label_distributions_)
-        return self
+        self.X_, self._space, self._points, self._graph = rows, space, points, graph
+        self._solver: Solver | None = solver
+        return self._adopt(request, result)
 
     def fit_predict(self, X: Any, y: Any, sample_weight: Any = None) -> np.ndarray:
         """Fit, and return `transduction_`."""
@@ -197,14 +154,12 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
         A copy of a fitted row gets that row's scores. A row gets zeros, with a warning, if it is
         empty under the cosine metric, or if most of its neighbours have no class.
         """
-        check_is_fitted(self)
-        rows = self._check(X, self._space is None)
-        validate_data(self, X, reset=False, skip_check_array=True)
+        rows = self._new_rows(X)
         point = np.full(rows.shape[0], -1)
         if self._space is not None:
             point = look_up(fingerprints(rows), self._points.keys)
-        scores = self._gather(point, rows)
-        self._warn_of_rows_without_class(rows, scores)
+        scores = self._scorer()(point, rows)
+        self._scorer().warn_of_rows_without_class(rows, scores)
         return scores
 
     def predict(self, X: Any) -> np.ndarray:
@@ -218,13 +173,63 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
         weight = None if sample_weight is None else np.asarray(sample_weight)[known]
         return float(np.average(predicted[known] == y[known], weights=weight))
 
+    def suggest(self, n: int) -> np.ndarray:
+        """The numbers of the `n` unlabelled rows to label next, or of all that are left.
+
+        Parts of the graph that no label reaches come first. The other rows are varied, and stand
+        for those that are far from the labels or in doubt. Equal calls give equal rows.
+        """
+        return self._loop().suggest(check_count("n", n, minimum=0))
+
+    def update(self, rows: Any, labels: Any) -> "ContextDiffusionClassifier":
+        """Add, change or withdraw labels, and propagate them over the fitted graph.
+
+        It is several times faster than `fit`. After an error the estimator is as it was.
+
+        Args:
+            rows: Numbers of fitted rows, or a boolean for each.
+            labels: A label for each of them, or one for all. A new class is welcome. `None`, NaN
+                and `""` withdraw a label, and so does -1 unless it is one of `classes_`.
+        """
+        solver, old = self._resume()
+        classes, codes = edit(old.classes, old.codes, rows, labels)
+        in_order = self.class_prior is not None and not is_by_class(self.class_prior)
+        if in_order and not np.array_equal(classes, old.classes):
+            raise ValueError("the classes change, so 'class_prior' must map each class to its size")
+        request = self._request_for(classes, codes, old.weight)
+        return self._adopt(request, solver.solve(request, self._points))
+
+    def novelty(self, X: Any) -> np.ndarray:
+        """How little each row is like any known class: about 0 if typical, and at most 100.
+
+        A row is novel if it lies far from the fitted rows, or in a cluster of them that has no
+        label. `X` may hold new rows and fitted ones.
+        """
+        rows = self._new_rows(X)
+        return self._loop().novelty(rows, self._graph)
+
+    def explain(self, row: int) -> tuple[np.ndarray, np.ndarray]:
+        """The labelled rows that gave a fitted row its class, and their shares, the largest first.
+
+        The shares sum to 1. Both arrays are empty for a row without a class.
+        """
+        loop = self._loop()
+        (row,) = read_row_numbers("row", check_count("row", row, minimum=0), len(loop.scores))
+        return loop.explain(row)
+
+    @property
+    def confidence_(self) -> np.ndarray:
+        return self._loop().confidence()
+
+    @property
+    def label_quality_(self) -> np.ndarray:
+        return self._loop().label_quality()
+
     @property
     def graph_(self) -> csr_array:
         check_is_fitted(self)
         if self._graph is None:
-            raise AttributeError(
-                "the version that fitted this estimator did not keep 'graph_'; fit it again"
-            )
+            raise AttributeError(_NOT_KEPT.format("'graph_'"))
         edges, size = self._graph.tocoo(), len(self.transduction_)
         rows = self._points.rows.astype(np.int32)  # Much of scikit-learn refuses wider indices.
         return csr_array((edges.data, (rows[edges.row], rows[edges.col])), shape=(size, size))
@@ -252,115 +257,57 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_format": VERSION}
+        state = {**super().__getstate__(), "_format": VERSION}
+        state.pop("_solver", None)
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(upgrade(state))
+        super().__setstate__(upgrade(state) | {"_solver": None})
 
-    def _check(self, X: Any, precomputed: bool) -> Any:
-        """`X` as an array, or as sparse rows with sorted columns and no stored zeros."""
-        if np.ma.is_masked(X):
-            raise ValueError("'X' is a masked array; fill or impute its masked entries first")
-        read = partial(check_array, X, "csr", estimator=self, input_name="X")
-        rows = read(dtype=[np.float32, np.float64])
-        if magnitude(rows) >= 2**24:  # Integers, such as timestamps, that float32 would round.
-            rows = read(dtype=[np.float64, np.float32])
-        if issparse(rows) or precomputed:
-            rows = csr_array(rows, copy=True)
-            rows.sum_duplicates()
-            rows.eliminate_zeros()
-        if precomputed:
-            check_non_negative(rows, "a precomputed affinity")
+    def _request_for(self, classes: np.ndarray, codes: np.ndarray, weight: np.ndarray) -> Request:
+        names = "diffusivity", "feature_weight", "distrust", "tol", "max_iter"
+        options = {name: getattr(self, name) for name in names} | {"progress": self.verbose}
+        ContextLabelPropagation(**options)  # It refuses a bad option before the graph is built.
+        return Request(classes, codes, weight, read_prior(self.class_prior, classes), options)
+
+    def _adopt(self, request: Request, result: PropagationResult) -> "ContextDiffusionClassifier":
+        self._request, self.classes_ = request, request.classes
+        self.n_iter_ = max(result.num_iterations, 1)
+        self.feature_weight_ = float(result.feature_weight[0])
+        state = {} if result.class_model is None else result.class_model.state_dict()
+        self._class_model = {name: value.cpu().numpy() for name, value in state.items()}
+        self._scores, point = result.scores.cpu().numpy(), self._points.of_row
+        scores = self._scorer()(point, self.X_)
+        # Each row keeps its own label, whatever its copies have.
+        kept = request.given & ((point < 0) | result.mask.cpu().numpy()[point])
+        scores[kept] = 0
+        scores[kept, request.codes[kept]] = 1
+        self.label_distributions_ = scores
+        self.transduction_ = targets.decode(scores, self.classes_)
+        if not result.converged:
+            message = f"The solver did not converge in {self.max_iter} iterations"
+            warn(f"{message}; raise 'max_iter' or 'tol'", StoppedEarlyWarning)
+        self._scorer().warn_of_rows_without_class(self.X_, scores)
+        return self
+
+    def _new_rows(self, X: Any) -> Any:
+        check_is_fitted(self)
+        rows = read_rows(X, self._space is None, self)
+        validate_data(self, X, reset=False, skip_check_array=True)
         return rows
 
-    def _metric(self, rows: Any) -> str:
-        metric = check_choice("metric", self.metric, ("auto", *METRICS))
-        if self.cosine and metric not in ("auto", "cosine"):
-            raise ValueError(f"cosine=True contradicts metric={metric!r}")
-        return "cosine" if metric == "auto" and (self.cosine or is_mostly_empty(rows)) else metric
+    def _scorer(self) -> Scorer:
+        return Scorer(self._space, self._points, self._scores, self._class_model, self.device)
 
-    def _scales(self) -> tuple[tuple[int, ...], bool]:
-        """The numbers of neighbours, and whether the data may decide against the second."""
-        k, wide = check_count("n_neighbors", self.n_neighbors), self.wide_neighbors
-        if wide is None or wide == "auto":
-            return ((k, 30) if wide and k == 10 else (k,)), True
-        return (k, check_count("wide_neighbors", wide, minimum=k + 1)), False
+    def _resume(self) -> tuple[Solver, Request]:
+        check_is_fitted(self)
+        if self._request is None:
+            raise AttributeError(_NOT_KEPT.format("which rows had a label"))
+        if self._solver is None:
+            self._solver = Solver(self._graph, self._space, self.X_.dtype, self.device)
+        return self._solver, self._request
 
-    def _own_graph(self, affinities: csr_array, points: Points) -> csr_array:
-        if affinities.shape[0] != affinities.shape[1]:
-            raise ValueError(f"a precomputed 'X' must be square (got shape {affinities.shape})")
-        defaults, given = ContextDiffusionClassifier().get_params(), self.get_params()
-        names = "n_neighbors", "metric", "wide_neighbors", "feature_weight", "align", "cosine"
-        warn_unused("with affinity='precomputed'", **{n: given[n] != defaults[n] for n in names})
-        half = affinities[points.rows][:, points.rows] / 2
-        graph = (half + half.T).tocoo()
-        kept = graph.row != graph.col
-        return csr_array((graph.data[kept], (graph.row[kept], graph.col[kept])), graph.shape)
-
-    def _edges(self, affinities: csr_array) -> tuple[Tensor, Tensor]:
-        """From the columns to the rows."""
-        edges = affinities.tocoo()
-        edge_index = np.stack([edges.col, edges.row]).astype(np.int64)
-        return as_tensor(edge_index, self.device), as_tensor(edges.data, self.device)
-
-    def _prior(self, classes: np.ndarray) -> Any:
-        prior = self.class_prior
-        if isinstance(prior, Mapping) or hasattr(prior, "to_dict"):  # Or a pandas Series.
-            if missing := [label for label in classes.tolist() if label not in prior]:
-                raise ValueError(f"'class_prior' has no size for the classes {missing}")
-            prior = [prior[label] for label in classes.tolist()]
-        return prior
-
-    def _on_rows(self, rows: Any, codes: np.ndarray, weight: np.ndarray) -> np.ndarray:
-        """The scores of the fitted rows. Each keeps its own label, whatever its copies have."""
-        scores, given = self._gather(self._points.of_row, rows), (codes >= 0) & (weight > 0)
-        scores[given] = 0
-        scores[given, codes[given]] = 1
-        return scores
-
-    def _gather(self, point: np.ndarray, rows: Any) -> np.ndarray:
-        """The scores of each row's point. A row whose point is −1 is scored as a new one."""
-        scores, new = self._scores[point], point < 0
-        scores[new] = 0
-        if self.metric_ == "cosine":
-            new &= entries_per_row(rows) > 0
-        if new.any():
-            scores[new] = self._extend(rows if new.all() else rows[new])
-        return scores
-
-    def _extend(self, rows: Any) -> np.ndarray:
-        if self._space is None:
-            affinities = rows[:, self._points.rows].astype(float)
-        else:
-            x, affinities = self._space.place(rows, self.device)
-        total = affinities.sum(1)[:, None]
-        votes = affinities @ self._scores.astype(float) / np.where(total > 0, total, 1)
-        reached = votes.sum(1, keepdims=True)
-        if self._class_model:
-            model = ClassModel({k: as_tensor(v, self.device) for k, v in self._class_model.items()})
-            scores = model(x, *self._edges(affinities), as_tensor(self._scores, self.device))
-            return scores.cpu().numpy() * (reached > 0)
-        return votes * (reached > 0.5) / reached.clip(min=0.5)
-
-    def _warn_of_rows_without_class(self, rows: Any, scores: np.ndarray) -> None:
-        unreached = ~scores.any(1)
-        empty = unreached & (entries_per_row(rows) == 0) & (self.metric_ == "cosine")
-        if empty.any():
-            message = f"{empty.sum()} of the {len(scores)} rows are empty, and get no class"
-            warn(message, UnreachedWarning)
-        if count := (unreached & ~empty).sum():
-            remedy = "add edges" if self._space is None else "raise 'n_neighbors'"
-            message = f"No label reaches {count} of the {len(scores)} rows, which get no class"
-            warn(f"{message}; label some of them, or {remedy}", UnreachedWarning)
-
-
-def _read_weight(sample_weight: Any, count: int) -> np.ndarray:
-    if sample_weight is None:
-        return np.ones(count)
-    weight = check_array(sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight")
-    if weight.shape != (count,):
-        raise ValueError(f"'sample_weight' must have shape ({count},) (got {weight.shape})")
-    check_non_negative(weight, "'sample_weight'")
-    if not weight.any():
-        raise ValueError("'sample_weight' must hold at least one weight that is not zero")
-    return weight
+    def _loop(self) -> Loop:
+        solver, request = self._resume()
+        result = solver.result or solver.solve(request, self._points)
+        return Loop(self.X_, self.label_distributions_, self._scorer(), request, result, solver.x)

@@ -100,3 +100,10 @@ def as_tensor(array: Any, device: str | torch.device) -> Tensor:
     return torch.sparse_coo_tensor(
         index, values, array.shape, device=device, check_invariants=False
     ).coalesce()
+
+
+def as_edges(affinities: csr_array, device: str | torch.device) -> tuple[Tensor, Tensor]:
+    """Edges from the columns to the rows, and their weights."""
+    edges = affinities.tocoo()
+    edge_index = np.stack([edges.col, edges.row]).astype(np.int64)
+    return as_tensor(edge_index, device), as_tensor(edges.data, device)

@@ -38,7 +38,12 @@ class Space:
         return search(points, queries, max(self.scales), angular)
 
     def place(self, X: Any, device: Any) -> tuple[Tensor, csr_array]:
-        """New rows after the metric, and their affinities to the points.
+        """New rows after the metric, and their affinities to the points."""
+        rows = self.transform(X, device)
+        return as_tensor(rows, device), self.neighbors(rows, device).affinities(self.scales)
+
+    def transform(self, X: Any, device: Any) -> Any:
+        """New rows after the metric.
 
         After a shift, a row counts as being from whichever of the two sets puts it nearer to one.
         """
@@ -47,7 +52,7 @@ class Space:
             moved = self.metric(as_dense(X) - self.shift)
             gaps = [replace(self, scales=(1,)).neighbors(r, device).sqdist for r in (rows, moved)]
             rows = np.where((gaps[1] < gaps[0]).numpy(), moved, rows)
-        return as_tensor(rows, device), self.neighbors(rows, device).affinities(self.scales)
+        return rows
 
 
 def build_graph(

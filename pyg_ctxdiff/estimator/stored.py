@@ -8,7 +8,7 @@ from pyg_ctxdiff.estimator.metrics import Metric
 from pyg_ctxdiff.estimator.points import Points
 from pyg_ctxdiff.estimator.space import Space
 
-VERSION = 2
+VERSION = 3
 
 
 def upgrade(state: dict[str, Any]) -> dict[str, Any]:
@@ -17,7 +17,14 @@ def upgrade(state: dict[str, Any]) -> dict[str, Any]:
     version = state.pop("_format", 1)
     if version > VERSION:
         raise ValueError("this estimator was pickled by a later version of pyg_ctxdiff; upgrade it")
-    return _from_version_1(state) if version == 1 else state
+    for step in (_from_version_1, _from_version_2)[version - 1 :]:
+        state = step(state)
+    return state
+
+
+def _from_version_2(state: dict[str, Any]) -> dict[str, Any]:
+    """That did not keep which rows had a label."""
+    return state | {"distrust": False} | ({"_request": None} if "X_" in state else {})
 
 
 def _from_version_1(state: dict[str, Any]) -> dict[str, Any]:

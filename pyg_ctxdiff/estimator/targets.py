@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import column_or_1d
+from sklearn.utils.validation import check_array, check_non_negative, column_or_1d
 
 from pyg_ctxdiff.exceptions import InputWarning, warn
 
@@ -78,6 +78,20 @@ def decode(scores: np.ndarray, classes: np.ndarray) -> np.ndarray:
     labels = labels.astype(np.promote_types(classes.dtype, np.array(marker).dtype))
     labels[~reached] = marker
     return labels
+
+
+def read_weight(sample_weight: Any, count: int) -> np.ndarray:
+    if sample_weight is None:
+        return np.ones(count)
+    weight = check_array(
+        sample_weight, ensure_2d=False, dtype=float, copy=True, input_name="sample_weight"
+    )
+    if weight.shape != (count,):
+        raise ValueError(f"'sample_weight' must have shape ({count},) (got {weight.shape})")
+    check_non_negative(weight, "'sample_weight'")
+    if not weight.any():
+        raise ValueError("'sample_weight' must hold at least one weight that is not zero")
+    return weight
 
 
 def _is_missing(label: Any) -> bool:

@@ -7,6 +7,7 @@ from pyg_ctxdiff.models.label_propagation.class_model import ClassModel
 from pyg_ctxdiff.models.label_propagation.model import ContextLabelPropagation
 from pyg_ctxdiff.models.label_propagation.result import PropagationResult
 from pyg_ctxdiff.models.label_propagation.settings import PropagationSettings
+from pyg_ctxdiff.models.labeling.choose import choose_nodes
 from pyg_ctxdiff.models.point_cloud.transformer import PointCloudTransformer
 
 __all__ = [
@@ -18,4 +19,5 @@ __all__ = [
     "PointCloudTransformer",
     "PropagationResult",
     "PropagationSettings",
+    "choose_nodes",
 ]

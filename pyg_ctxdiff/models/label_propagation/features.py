@@ -41,6 +41,11 @@ class Features:
             reduced = principal and Reduced(x, principal, graph, weight, nodes, settings)
             self.graphs.append((number, rows, reduced))
 
+    @property
+    def lone(self) -> Reduced | None:
+        """The reduced features, unless there are several graphs, whose bases differ."""
+        return self.graphs[0][2] if isinstance(self.graphs[0][1], slice) else None
+
     def fits(self, inputs: Inputs) -> bool:
         """Whether another call on the same graph has the same features."""
         return all(map(torch.equal, self._marks, _marks(inputs)))

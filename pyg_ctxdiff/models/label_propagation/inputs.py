@@ -40,14 +40,22 @@ class Inputs:
         """The graph as it is read: undirected, with no loops, repeats or weights of 0."""
         return simplify(self.graph, self.weight)
 
+    @property
+    def scaled(self) -> tuple[Graph, Tensor]:
+        """The simple graph with weights up to 1, whose sums cannot overflow."""
+        graph, weight = self.simple
+        return graph, weight / weight.max() if len(weight) else weight
+
     def without_x(self) -> "Inputs":
         return self._with(x=None)
 
-    def keeping(self, kept: Tensor) -> "Inputs":
-        """With only the labels that a mask `[L]` marks. Every class must keep one."""
-        labels = self.labels
-        nodes, rows, weight = labels.nodes[kept], labels.rows[kept], labels.weight[kept]
-        return self._with(labels=labels._replace(nodes=nodes, rows=rows, weight=weight))
+    def with_labels(self, labels: Labels) -> "Inputs":
+        return self._with(labels=labels)
+
+    def on_one_process(self) -> "Inputs":
+        if self.graph.halo is not None:
+            raise ValueError("labels cannot be chosen, checked or explained on a sharded graph")
+        return self
 
     def _with(self, **fields: Any) -> "Inputs":
         out = replace(self, **fields)
@@ -75,16 +83,18 @@ def from_data(data: Data, arguments: dict[str, Any]) -> dict[str, Any]:
 def read_inputs(
     y: Any,
     edge_index: Any,
-    mask: Any,
-    edge_weight: Any,
-    batch: Any,
-    num_classes: Any,
-    class_prior: Any,
-    x: Any,
-    label_weight: Any,
+    mask: Any = None,
+    edge_weight: Any = None,
+    batch: Any = None,
+    num_classes: Any = None,
+    class_prior: Any = None,
+    x: Any = None,
+    label_weight: Any = None,
+    required: bool = True,
 ) -> Inputs:
+    """`required` says whether there must be a label."""
     halo = edge_index.halo if isinstance(edge_index, Graph) else None
-    labels = read_labels(y, mask, num_classes, required=halo is None).without_unused(halo)
+    labels = read_labels(y, mask, num_classes, required and halo is None).without_unused(halo)
     graph = prepare_for(y, prepare(edge_index, len(y)))  # A snapshot, since the result keeps it.
     floats = (edge_weight, graph.edge_weight, y, torch.empty(0))
     dtype = next(t.dtype for t in floats if isinstance(t, Tensor) and t.is_floating_point())
@@ -100,7 +110,7 @@ def read_inputs(
     if x is not None:
         x = check_evidence("x", x, rows)
         if len(x) != len(y):
-            raise ValueError(f"'x' must have {len(y)} rows, as 'y' has (got {len(x)})")
+            raise ValueError(f"'x' must have {len(y)} rows, one for each node (got {len(x)})")
         if x.is_sparse and halo is not None:
             raise TypeError("'x' must be dense on a sharded graph")
     return Inputs(graph, weight, labels, batch, prior, x, dtype)

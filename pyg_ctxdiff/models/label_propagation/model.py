@@ -29,6 +29,7 @@ from pyg_ctxdiff.models.label_propagation.result import PropagationResult, reusa
 from pyg_ctxdiff.models.label_propagation.run import Run, resume
 from pyg_ctxdiff.models.label_propagation.settings import PropagationSettings
 from pyg_ctxdiff.models.label_propagation.task import Outcome, State, Task
+from pyg_ctxdiff.models.labeling.review import Review
 from pyg_ctxdiff.nn import ConsistentDiffusivity, ContextDiffusion
 from pyg_ctxdiff.nn.diffusion.resolver import (
     bind,
@@ -73,6 +74,8 @@ class ContextLabelPropagation(Flux):
         tol: The solver's residual, relative to the sources.
         max_iter: The most iterations of one solve.
         feature_weight: How much `x` counts, from 0 to 1. By default the data decides.
+        distrust: Set aside the labels that are more likely wrong than right, and give their nodes
+            a class like any other. Checking them takes as long as 5 to 18 more calls.
         settings: The other constants of the default method.
         progress: Show a progress bar.
         fuse: Use the fused kernels, not `message`.
@@ -95,6 +98,7 @@ class ContextLabelPropagation(Flux):
         tol: float = 1e-2,
         max_iter: int = 10_000,
         feature_weight: float | None = None,
+        distrust: bool = False,
         settings: PropagationSettings | None = None,
         progress: bool = False,
         fuse: bool = True,
@@ -110,7 +114,7 @@ class ContextLabelPropagation(Flux):
             raise TypeError(f"'settings' must be a PropagationSettings (got {settings!r})")
         if feature_weight is not None:
             feature_weight = check_share("feature_weight", feature_weight, or_zero=True)
-        self.feature_weight = feature_weight
+        self.feature_weight, self.distrust = feature_weight, distrust
         self.settings = settings or PropagationSettings()
         default_sigma, default_steps = _DEFAULTS[method]
         num_steps = default_steps if num_steps is None else num_steps
@@ -160,7 +164,7 @@ class ContextLabelPropagation(Flux):
 
         Returns:
             Scores `[N, C]`. A row sums to 1, or is zero where no label reaches; one warning counts
-            such nodes. Labelled nodes keep their labels.
+            such nodes. Labelled nodes keep their labels, unless `distrust` is set.
         """
         options: dict[str, Any] = {
             "num_classes": num_classes,
@@ -199,8 +203,8 @@ class ContextLabelPropagation(Flux):
                 changed or withdrawn. It solves once more through the earlier diffusivity, which is
                 faster and gives nearly the labels of a fresh start. The call starts afresh anyway
                 once 1% of the nodes have changed class that way, if a component gains or loses a
-                class, if the weights or the model differ, or with `x`, `consistent` or
-                `method="paper"`.
+                class, or if the features count. Even then it reuses what does not depend on the
+                labels, unless the weights or the model differ, or with `consistent`.
             quiet: Do not warn of unreached nodes or of an early stop. The result shows both.
         """
         warn_unused("without 'consistent'", pos=pos is not None and self.consistent is None)
@@ -219,6 +223,7 @@ class ContextLabelPropagation(Flux):
         given |= {"x": None if self.method == "paper" or self.feature_weight == 0 else x}
         given |= {"num_classes": num_classes, "class_prior": class_prior}
         inputs = read_inputs(**given, label_weight=label_weight)
+        inputs = inputs.on_one_process() if self.distrust else inputs
         if self.consistent is not None and inputs.graph.num_nodes:
             pos = self.consistent._check(pos, inputs.weight, inputs.graph)
         with torch.autocast(inputs.weight.device.type, enabled=False):
@@ -252,19 +257,17 @@ class ContextLabelPropagation(Flux):
     def _run(self, inputs: Inputs, pos: Tensor | None, init: Any) -> PropagationResult:
         signature = self._signature()
         earlier = reusable(init, inputs, signature) if self.consistent is None else None
-        features = None if earlier is None else earlier._task.features
-        if inputs.x is None:
-            features = None
-        elif features is None or not features.fits(inputs):
-            features = Features(inputs, self.settings)
-        task = Task(inputs.without_x(), features, signature, partial(copy.copy(self)._label, pos))
+        before, features = earlier and earlier.task.features, None
+        if inputs.x is not None:
+            features = before if before and before.fits(inputs) else Features(inputs, self.settings)
+        method = partial(copy.copy(self)._label, pos)  # The result outlives changes to the model.
+        task = Task(inputs.without_x(), features, self.settings, signature, method)
         # The flow alone can go on from where it was. Features that count are fitted afresh.
-        warm = features is None or (
-            earlier is not None
-            and features is earlier._task.features
-            and not earlier.feature_weight.any()
-        )
-        return PropagationResult(task, task.label(task, earlier and earlier._outcome.state, warm))
+        warm = earlier is not None and not self.distrust
+        if earlier and features:
+            warm &= features is before and not earlier.outcome.trust(inputs).any()
+        outcome = task.run(earlier and earlier.outcome.state, warm)
+        return PropagationResult(Review(task, outcome, self.distrust))
 
     def _label(self, pos: Tensor | None, task: Task, old: State | None, warm: bool) -> Outcome:
         inputs, labels = task.inputs, task.inputs.labels

@@ -11,6 +11,7 @@ from pyg_ctxdiff.models.label_propagation.class_model import ClassModel
 from pyg_ctxdiff.models.label_propagation.features import Features
 from pyg_ctxdiff.models.label_propagation.inputs import Inputs
 from pyg_ctxdiff.models.label_propagation.problem import Problem
+from pyg_ctxdiff.models.label_propagation.settings import PropagationSettings
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,12 @@ class Outcome(NamedTuple):
     feature_weight: Tensor | None = None
     class_model: ClassModel | None = None
 
+    def trust(self, inputs: Inputs) -> Tensor:
+        """How much the features counted at each node `[N]`."""
+        if self.feature_weight is None:
+            return self.scores.new_zeros(len(self.scores))
+        return self.feature_weight[inputs.batch]
+
 
 @dataclass(frozen=True)
 class Task:
@@ -59,15 +66,25 @@ class Task:
 
     Attributes:
         signature: Equal for models that compute the same diffusivity.
-        label: Runs the model on a task. It reuses what it can of an earlier state on the same
-            graph, and goes on from its solution if the last argument is true.
+        method: The model, as `run` calls it.
     """
 
     inputs: Inputs
     features: Features | None
+    settings: PropagationSettings
     signature: tuple
-    label: Callable[["Task", State | None, bool], Outcome]
+    method: Callable[["Task", State | None, bool], Outcome]
+
+    def run(self, old: State | None, warm: bool = False) -> Outcome:
+        """Reuse what an `old` state on the same graph has that does not depend on the labels.
+
+        If `warm`, also go on from its solution.
+        """
+        return self.method(self, old, warm)
 
     def keeping(self, kept: Tensor) -> "Task":
-        """With only the labels that a mask `[L]` marks."""
-        return replace(self, inputs=self.inputs.keeping(kept))
+        """With only the labels that a mask `[L]` marks. Every class must keep one."""
+        labels = self.inputs.labels
+        nodes, rows, weight = labels.nodes[kept], labels.rows[kept], labels.weight[kept]
+        labels = labels._replace(nodes=nodes, rows=rows, weight=weight)
+        return replace(self, inputs=self.inputs.with_labels(labels))

@@ -1,0 +1,95 @@
+"""The answers of the labelling loop, carried from the points back to the user's rows."""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+from torch import Tensor
+
+from pyg_ctxdiff.estimator.points import as_tensor
+from pyg_ctxdiff.estimator.scoring import Scorer
+from pyg_ctxdiff.estimator.solver import Request
+from pyg_ctxdiff.exceptions import CalibrationWarning
+from pyg_ctxdiff.models import PropagationResult
+
+_MOST_NOVEL = 100.0  # As in `PropagationResult.novelty`.
+
+
+@dataclass(frozen=True)
+class Loop:
+    """A fitted estimator's last result.
+
+    Attributes:
+        rows: The fitted rows.
+        scores: Their scores `[N, C]`.
+        x: The points after the metric, or None if the rows are affinities.
+    """
+
+    rows: Any
+    scores: np.ndarray
+    scorer: Scorer
+    request: Request
+    result: PropagationResult
+    x: Tensor | None
+
+    def confidence(self) -> np.ndarray:
+        of_points = self.result.probabilities.cpu().numpy()
+        point = self.scorer.points.of_row
+        out = replace(self.scorer, scores=of_points, class_model={})(point, self.rows)
+        out = out[np.arange(len(out)), self.scores.argmax(1)] * self.scores.any(1)
+        return np.where(self.request.given & (point < 0), 1, out)
+
+    def label_quality(self) -> np.ndarray:
+        """A label on an empty row cannot be checked, and is taken at its word."""
+        given, point = self.request.given, self.scorer.points.of_row
+        out, checked = np.where(given, 1, np.nan), given & (point >= 0)
+        with warnings.catch_warnings():  # Even few labels can be ranked.
+            warnings.simplefilter("ignore", CalibrationWarning)
+            posterior = self.result.probabilities.cpu().numpy()
+        out[checked] = posterior[point[checked], self.request.codes[checked]]
+        return out
+
+    def suggest(self, n: int) -> np.ndarray:
+        chosen = self.scorer.points.rows[self.result.suggest(n).cpu().numpy()]
+        return fill_up(chosen, self.request.codes < 0, n)
+
+    def explain(self, row: int) -> tuple[np.ndarray, np.ndarray]:
+        request, of_row, best = self.request, self.scorer.points.of_row, self.scores[row].argmax()
+        point = of_row[row]
+        if request.given[row] and (point < 0 or self.result.mask[point]):
+            return np.array([row]), np.ones(1)
+        if not self.scores[row].any():
+            return np.empty(0, int), np.empty(0)
+        if point < 0:  # It took no part, and has its class from its neighbours.
+            ties = self.scorer.place(self.rows[[row]])[1].toarray()[0]
+            point = (ties * self.scorer.scores[:, best]).argmax()
+        nodes, shares = (part.cpu().numpy() for part in self.result.explain(int(point)))
+        of_points = np.bincount(nodes, shares, len(self.scorer.scores))
+        # The copies of a point divide its share.
+        rows = np.flatnonzero(request.given & np.isin(of_row, nodes) & (request.codes == best))
+        points, weight = of_row[rows], request.weight[rows]
+        shares = of_points[points] * weight / np.bincount(points, weight)[points]
+        order = np.argsort(-shares, kind="stable")
+        return rows[order], shares[order] / shares.sum()
+
+    def novelty(self, rows: Any, graph: csr_array) -> np.ndarray:
+        space, device = self.scorer.space, self.result.labels.device
+        if space is not None:
+            found = self.result.novelty(self.x, as_tensor(space.transform(rows, device), device))
+            return np.where(self.scorer.is_empty(rows), _MOST_NOVEL, found.cpu().numpy())
+        # Affinities give no distance, but weak ties point to a large one.
+        ties = self.scorer.place(rows)[1]
+        total, degree = ties.sum(1), graph.sum(1)
+        tied, usual = total > 0, np.log(degree[degree > 0] if degree.any() else [1.0])
+        out = np.full(len(total), _MOST_NOVEL)
+        out[tied] = (ties @ self.result.novelty().cpu().numpy())[tied] / total[tied]
+        out[tied] += (usual.mean() - np.log(total[tied])) / max(usual.std(), 0.1)
+        return out.clip(max=_MOST_NOVEL)
+
+
+def fill_up(chosen: np.ndarray, free: np.ndarray, n: int) -> np.ndarray:
+    """Once the distinct rows run out, add the other `free` ones: copies, and empty rows."""
+    chosen = chosen[free[chosen]]
+    return np.append(chosen, np.setdiff1d(np.flatnonzero(free), chosen)[: n - len(chosen)])

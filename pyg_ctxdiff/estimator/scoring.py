@@ -1,0 +1,71 @@
+"""From the scores of the fitted points to those of any rows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+from torch import Tensor
+
+from pyg_ctxdiff.estimator.points import Points, as_edges, as_tensor, entries_per_row
+from pyg_ctxdiff.estimator.space import Space
+from pyg_ctxdiff.exceptions import UnreachedWarning, warn
+from pyg_ctxdiff.models import ClassModel
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """The fitted points with a row of class scores each.
+
+    Attributes:
+        space: None if rows are affinities.
+        class_model: The state of a `ClassModel`, or nothing if the features do not count.
+    """
+
+    space: Space | None
+    points: Points
+    scores: np.ndarray
+    class_model: dict[str, np.ndarray]
+    device: Any
+
+    def __call__(self, point: np.ndarray, rows: Any) -> np.ndarray:
+        """The scores of each row's point. A row whose point is −1 is scored as a new one."""
+        scores, new = self.scores[point], point < 0
+        scores[new] = 0
+        if new.any() and (new := new & ~self.is_empty(rows)).any():
+            scores[new] = self._extend(rows if new.all() else rows[new])
+        return scores
+
+    def place(self, rows: Any) -> tuple[Tensor | None, csr_array]:
+        """The rows after the metric, and their affinities to the points."""
+        if self.space is None:
+            return None, rows[:, self.points.rows].astype(float)
+        return self.space.place(rows, self.device)
+
+    def is_empty(self, rows: Any) -> np.ndarray:
+        """Which rows have no direction, under a metric that compares directions."""
+        if self.space is None or self.space.metric.name != "cosine":
+            return np.zeros(rows.shape[0], bool)
+        return entries_per_row(rows) == 0
+
+    def warn_of_rows_without_class(self, rows: Any, scores: np.ndarray) -> None:
+        if not (unreached := ~scores.any(1)).any():
+            return
+        if (empty := unreached & self.is_empty(rows)).any():
+            message = f"{empty.sum()} of the {len(scores)} rows are empty, and get no class"
+            warn(message, UnreachedWarning)
+        if count := (unreached & ~empty).sum():
+            remedy = "add edges" if self.space is None else "raise 'n_neighbors'"
+            message = f"No label reaches {count} of the {len(scores)} rows, which get no class"
+            warn(f"{message}; label some of them, or {remedy}", UnreachedWarning)
+
+    def _extend(self, rows: Any) -> np.ndarray:
+        x, affinities = self.place(rows)
+        total = affinities.sum(1)[:, None]
+        votes = affinities @ self.scores.astype(float) / np.where(total > 0, total, 1)
+        reached = votes.sum(1, keepdims=True)
+        if self.class_model and x is not None:
+            model = ClassModel({k: as_tensor(v, self.device) for k, v in self.class_model.items()})
+            edges, scores = as_edges(affinities, self.device), as_tensor(self.scores, self.device)
+            return model(x, *edges, scores).cpu().numpy() * (reached > 0)
+        return votes * (reached > 0.5) / reached.clip(min=0.5)
