@@ -66,7 +66,7 @@ def choosing(x, y, rng):
     random = [errors(rng.choice(len(y), b, replace=False) for b in budgets) for _ in range(4)]
     unit = normalize(x - x.mean(0))
     medoids = errors(active_peers.medoids(unit, budgets, rng.integers(1000)))
-    # Copies of a row have no edges. GraphLearning needs a connected graph, so a faint ring joins all.
+    # Copies of a row have no edges. A faint ring connects the graph, as GraphLearning needs.
     graph = model.graph_.tolil()
     graph[np.arange(len(y)), np.arange(len(y)) - 1] += 1e-5 * np.ones(len(y))
     peers = []
@@ -210,15 +210,15 @@ def report(*names):
 
 
 def scale(size, columns):
-    """Seconds of `fit` and of `suggest(100)`, and the latter's memory, on ten Gaussian clusters."""
+    """The seconds of `fit` and of `suggest(100)` on ten Gaussian clusters, and the peak memory."""
     warnings.simplefilter("ignore")
-    x, y = make_blobs(size, columns, centers=10, cluster_std=columns**0.5, random_state=0)
-    x, given = x.astype(np.float32), np.arange(100)
-    fit(x[:2000], y[:2000], given).suggest(1)
-    start = time.perf_counter()
-    model = fit(x, y, given)
-    middle = time.perf_counter()
     with common.PeakMemory() as memory:
+        x, y = make_blobs(size, columns, centers=10, cluster_std=columns**0.5, random_state=0)
+        x, given = x.astype(np.float32), np.arange(100)
+        fit(x[:2000], y[:2000], given).suggest(1)
+        start = time.perf_counter()
+        model = fit(x, y, given)
+        middle = time.perf_counter()
         model.suggest(100)
     return middle - start, time.perf_counter() - middle, memory.gigabytes
 

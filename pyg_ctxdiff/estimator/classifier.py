@@ -51,8 +51,8 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
             10 and there are 60 rows a class.
         feature_weight: How much the features count, from 0 to 1. By default the data decides.
         align: If the unlabelled rows lie apart from 50 or more labelled ones, shift them back.
-        distrust: Set aside the labels whose `label_quality_` is below 0.4, and give their rows a
-            class like any other. By default a given label stays.
+        distrust: Set aside the labels with a low `label_quality_`, and give their rows a class
+            like any other. By default a given label stays.
         diffusivity: `"smooth"`, `"plain"`, `"local_match"` or `None`.
         class_prior: Known class sizes or proportions: a mapping from class to size, or a sequence
             in the order of `classes_`.

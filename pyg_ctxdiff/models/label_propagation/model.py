@@ -74,8 +74,8 @@ class ContextLabelPropagation(Flux):
         tol: The solver's residual, relative to the sources.
         max_iter: The most iterations of one solve.
         feature_weight: How much `x` counts, from 0 to 1. By default the data decides.
-        distrust: Set aside the labels that are more likely wrong than right, and give their nodes
-            a class like any other. Checking them takes as long as 5 to 18 more calls.
+        distrust: Set aside the labels that the others speak against, and give their nodes a class
+            like any other. Checking them takes as long as 5 to 12 more calls.
         settings: The other constants of the default method.
         progress: Show a progress bar.
         fuse: Use the fused kernels, not `message`.
@@ -200,11 +200,8 @@ class ContextLabelPropagation(Flux):
 
         Args:
             init: An earlier result on the same edges, to go on from after labels were added,
-                changed or withdrawn. It solves once more through the earlier diffusivity, which is
-                faster and gives nearly the labels of a fresh start. The call starts afresh anyway
-                once 1% of the nodes have changed class that way, if a component gains or loses a
-                class, or if the features count. Even then it reuses what does not depend on the
-                labels, unless the weights or the model differ, or with `consistent`.
+                changed or withdrawn. That is faster, and gives nearly the labels of a fresh start.
+                The label propagation guide says what is reused, and when nothing can be.
             quiet: Do not warn of unreached nodes or of an early stop. The result shows both.
         """
         warn_unused("without 'consistent'", pos=pos is not None and self.consistent is None)
@@ -262,11 +259,11 @@ class ContextLabelPropagation(Flux):
             features = before if before and before.fits(inputs) else Features(inputs, self.settings)
         method = partial(copy.copy(self)._label, pos)  # The result outlives changes to the model.
         task = Task(inputs.without_x(), features, self.settings, signature, method)
-        # The flow alone can go on from where it was. Features that count are fitted afresh.
-        warm = earlier is not None and not self.distrust
-        if earlier and features:
-            warm &= features is before and not earlier.outcome.trust(inputs).any()
-        outcome = task.run(earlier and earlier.outcome.state, warm)
+        old = earlier and earlier.outcome.state
+        warm = features is before and not self.distrust
+        if earlier and old and old.winners is not None:  # A blend of flow and features starts anew.
+            warm &= not earlier.outcome.trust(inputs).any()
+        outcome = task.run(old, warm)
         return PropagationResult(Review(task, outcome, self.distrust))
 
     def _label(self, pos: Tensor | None, task: Task, old: State | None, warm: bool) -> Outcome:
@@ -290,7 +287,7 @@ class ContextLabelPropagation(Flux):
             limit = 1 if self.diffusivity is None else self.settings.warm_limit
             if warm and old and (resumed := resume(problem, flow, old, limit)):
                 return Outcome(complete(resumed[0]), resumed[1])
-            run = Run(problem, flow, self._bind(problem.part, pos), old)
+            run = Run(problem, flow, self._bind(problem.part, pos), old, warm)
 
         finish = cache(lambda: complete(self._finish(run) if run else None))
         if task.features is None:

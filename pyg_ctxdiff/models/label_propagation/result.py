@@ -38,7 +38,7 @@ class PropagationResult:
     """What `ContextLabelPropagation.solve` returns. Pass it to the next call as `init`.
 
     `probabilities`, `confidence` and `label_quality` come from one cross-validation of the labels.
-    It runs when the first of them is read, and takes as long as 5 to 17 warm calls.
+    It runs when the first of them is read, and takes as long as 5 to 11 warm calls.
 
     Attributes:
         labels: Each node's class `[N]`, or -1 where no label reaches.

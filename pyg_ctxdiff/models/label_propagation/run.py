@@ -17,6 +17,7 @@ class Run:
         make_flow: Builds the steps from the diffusivity of a constant f.
         diffusivity: Maps f to q.
         old: The state of a run with other labels. On the same part, its resting q serves again.
+        warm: If that run went no further than its first solve, go on from there.
 
     Attributes:
         directions: Those after the last solve `[n, C]`.
@@ -28,12 +29,15 @@ class Run:
         make_flow: Callable[[Tensor], Flow],
         diffusivity: Callable[[Tensor], Tensor],
         old: State | None,
+        warm: bool,
     ) -> None:
         f = problem.labels.new_zeros(len(problem.part.nodes), len(problem.classes))
         resting = old.resting if old and old.problem.part is problem.part else None
         resting = diffusivity(f) if resting is None else resting
         self._f, self._flow, self._diffusivity = f, make_flow(resting), diffusivity
-        self.state = State(problem, resting, 0, True, resting=resting)
+        self.state = State(problem, resting, 0, True, potential=f, resting=resting)
+        if warm and old and old.winners is None and old.potential is not None and old.fits(problem):
+            f.copy_(old.potential)
         self._solve(resting)
         self._contrast = self._flow.contrast(self.directions)
 
@@ -45,7 +49,7 @@ class Run:
 
     def finish(self) -> Tensor:
         """Return the scores."""
-        self.state = replace(self.state, potential=self._f, winners=self.directions.argmax(1))
+        self.state = replace(self.state, winners=self.directions.argmax(1))
         return self._flow.vote_(self.directions)
 
     def _solve(self, q: Tensor) -> None:

@@ -22,7 +22,8 @@ class State:
         diffusivity: That of the last solve or step `[E]`.
         potential: The solution f `[n, C]`.
         resting: The diffusivity of a constant f `[E]`.
-        winners: Each node's best class `[n]`, in the run that computed `diffusivity`.
+        winners: Each node's best class `[n]`, in the run that computed `diffusivity`. It is None
+            if the features needed only the first solve.
     """
 
     problem: Problem

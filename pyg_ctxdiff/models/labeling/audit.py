@@ -14,22 +14,24 @@ from pyg_ctxdiff.models.labeling.opinion import Opinion, form_opinion, present
 from pyg_ctxdiff.models.labels import best_class
 
 _FOLDS = 5
-_MOST_REPEATS = 2
-_BELIEVED = 0.4  # Below a half, since a right label that surprises is worth more than most.
+# The least quality of a label that is believed, where the flow decides and where the features do.
+# One wrong label can mislead the flow about a whole cluster. The features suffer less from it, and
+# gain much from a right label that surprises.
+_BELIEVED = 0.7, 0.35
 
 
 class Audit(NamedTuple):
     """One round of cross-validation.
 
     Attributes:
-        trusted: The labels that its runs learned from `[L]`.
+        trust: How much the features counted at each label `[L]`.
         checked: The labels that a run without them had an opinion on `[L]`.
         opinion: Those opinions, a row for every label.
         churn: The share of each graph's nodes that changed class in such a run `[graphs]`.
     """
 
     task: Task
-    trusted: Tensor
+    trust: Tensor
     checked: Tensor
     opinion: Opinion
     churn: Tensor
@@ -58,7 +60,8 @@ class Audit(NamedTuple):
         posterior, key = self.posterior(), _graph_and_class(self.task)
         quality = (posterior * (labels.rows > 0)).sum(1)
         best = torch.zeros_like(quality).scatter_reduce_(0, key, quality, "amax")
-        kept = (quality >= _BELIEVED) | (quality == best[key])
+        least = _BELIEVED[0] + self.trust * (_BELIEVED[1] - _BELIEVED[0])
+        kept = (quality >= least) | (quality == best[key])
         return kept | _sole_bearers(self.task, kept)
 
 
@@ -84,21 +87,16 @@ def audit(task: Task, outcome: Outcome, trusted: Tensor) -> Audit:
         changed += (best_class(found.scores) != classes) * graphs.spread(took_part)
         runs += took_part
     churn = (graphs.mean(changed) / runs).nan_to_num_(0.1)
-    opinion = opinion.given_churn(
-        churn[graphs.index[labels.nodes]], outcome.trust(inputs)[labels.nodes]
-    )
-    return Audit(task, trusted, opinion.best >= 0, opinion, churn)
+    trust = outcome.trust(inputs)[labels.nodes]
+    opinion = opinion.given_churn(churn[graphs.index[labels.nodes]], trust)
+    return Audit(task, trust, opinion.best >= 0, opinion, churn)
 
 
 def repeat(first: Audit, outcome: Outcome) -> Audit:
     """Audit again without the doubted labels, which make their neighbours look wrong too."""
-    last = first
-    for _ in range(_MOST_REPEATS):
-        if torch.equal(trusted := last.believed(), last.trusted):
-            break
-        outcome = first.task.keeping(trusted).run(outcome.state)
-        last = audit(first.task, outcome, trusted)
-    return last
+    if (trusted := first.believed()).all():
+        return first
+    return audit(first.task, first.task.keeping(trusted).run(outcome.state), trusted)
 
 
 def _graph_and_class(task: Task) -> Tensor:
