@@ -135,7 +135,7 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
         check_consistent_length(rows, codes)
         request = self._request_for(classes, codes, targets.read_weight(sample_weight, len(codes)))
         points = layout.points(rows, request.weight > 0)
-        given = request.pooled(points)[0].any(1)
+        given = request.pooled(points)[0].sum(1) > 0
         space, graph = layout.graph(rows, points, given, len(classes), self.device)
         solver = Solver(graph, space, rows.dtype, self.device)
         result = solver.solve(request, points)
@@ -266,7 +266,8 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
 
     def _request_for(self, classes: np.ndarray, codes: np.ndarray, weight: np.ndarray) -> Request:
         names = "diffusivity", "feature_weight", "distrust", "tol", "max_iter"
-        options = {name: getattr(self, name) for name in names} | {"progress": self.verbose}
+        options: dict[str, Any] = {name: getattr(self, name) for name in names}
+        options["progress"] = self.verbose
         ContextLabelPropagation(**options)  # It refuses a bad option before the graph is built.
         return Request(classes, codes, weight, read_prior(self.class_prior, classes), options)
 

@@ -254,12 +254,12 @@ class ContextLabelPropagation(Flux):
     def _run(self, inputs: Inputs, pos: Tensor | None, init: Any) -> PropagationResult:
         signature = self._signature()
         earlier = reusable(init, inputs, signature) if self.consistent is None else None
-        before, features = earlier and earlier.task.features, None
+        before, features = earlier.task.features if earlier else None, None
         if inputs.x is not None:
             features = before if before and before.fits(inputs) else Features(inputs, self.settings)
         method = partial(copy.copy(self)._label, pos)  # The result outlives changes to the model.
         task = Task(inputs.without_x(), features, self.settings, signature, method)
-        old = earlier and earlier.outcome.state
+        old = earlier.outcome.state if earlier else None
         warm = features is before and not self.distrust
         if earlier and old and old.winners is not None:  # A blend of flow and features starts anew.
             warm &= not earlier.outcome.trust(inputs).any()
@@ -291,10 +291,10 @@ class ContextLabelPropagation(Flux):
 
         finish = cache(lambda: complete(self._finish(run) if run else None))
         if task.features is None:
-            return Outcome(finish(), run and run.state)
+            return Outcome(finish(), run.state if run else None)
         first = assemble(labels, settled, problem, run.directions.clone() if run else None)
         scores, weight, model = task.features.join(inputs, first, finish, self.feature_weight)
-        return Outcome(scores, run and run.state, weight, model)
+        return Outcome(scores, run.state if run else None, weight, model)
 
     def _sizes(self, inputs: Inputs, problem: Problem, settled: Tensor) -> ClassSizes:
         if inputs.prior is None:
