@@ -11,7 +11,7 @@ from torch_geometric.data import Data
 
 from pyg_ctxdiff import distributed, graph, inspection, models, nn, transforms
 from pyg_ctxdiff.episodes import Episodes
-from pyg_ctxdiff.estimator import ContextDiffusionClassifier
+from pyg_ctxdiff.estimator import ContextDiffusionClassifier, LabeledKFold, choose_rows
 from tests.test_contract import cast, sample
 
 
@@ -20,6 +20,7 @@ def _inputs():
     classes, zeros = torch.arange(12) % 3, torch.zeros(12, dtype=torch.long)
     return inputs | {
         "classes": classes,
+        "rows": torch.arange(12),
         "target": inputs["edge_index"][1],
         "y": classes.where(torch.arange(12) < 3, -1),
         "mask": torch.arange(12) < 3,
@@ -60,9 +61,25 @@ def _on_labelled(function):
     return run
 
 
+def _arrays(*tensors):
+    return (t.to_dense().numpy() if torch.is_tensor(t) else t for t in tensors)
+
+
 def _estimate(x, y, out):
-    x, y, out = (t.to_dense().numpy() if torch.is_tensor(t) else t for t in (x, y, out))
-    return ContextDiffusionClassifier(4).fit(x, y).predict_proba(out)
+    x, y, out = _arrays(x, y, out)
+    model = ContextDiffusionClassifier(4).fit(x, y)
+    return model.predict_proba(out), model.novelty(out), model.confidence_, model.suggest(2)
+
+
+def _update(rows, y):
+    model = ContextDiffusionClassifier(4).fit(torch.eye(12).numpy(), [0, 2] * 6)
+    return model.update(*_arrays(rows, y)).label_distributions_
+
+
+def _review(y, edge_index, edge_weight, x, out):
+    model = models.ContextLabelPropagation(distrust=True)
+    result = model.solve(y, edge_index, edge_weight=edge_weight, x=x)
+    return result.probabilities, result.suggest(2), result.explain(5), result.novelty(x, out)
 
 
 def _sharded(y, prior, edge_index):
@@ -93,6 +110,13 @@ _CALLS = {
     "to_image": lambda grid_shape: transforms.to_image(Data(torch.eye(12), grid_shape=grid_shape)),
     "Episodes": lambda x, classes: Episodes(x, classes, 1, way=2, queries=2)[0].y,
     "ContextDiffusionClassifier": _estimate,
+    "ContextDiffusionClassifier.update": _update,
+    "choose_rows": lambda x: choose_rows(*_arrays(x), 3, n_neighbors=4),
+    "LabeledKFold": lambda x, y: list(LabeledKFold(2).split(*_arrays(x, y))),
+    "choose_nodes": lambda edge_index, edge_weight, x: models.choose_nodes(
+        edge_index, 3, edge_weight, x=x, num_nodes=12
+    ),
+    "PropagationResult": _review,
     "KNNAffinity.neighbors": lambda x, neighbors: nn.KNNAffinity(3)(x, neighbors=neighbors),
     "OffsetAttention.attend": lambda f, x, out, edge_index: nn.OffsetAttention(3).attend(
         f, x, out, edge_index

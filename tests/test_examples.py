@@ -45,6 +45,14 @@ def test_label_digits(run):
     assert plt.imread("digits.png").std() > 0
 
 
+def test_label_in_rounds(run):
+    output = run("label_in_rounds.py", "--rounds", 4, "--draws", 1)
+    chosen, random = np.reshape(percentages(output)[:8], (4, 2)).T
+    assert (chosen < random).all()
+    assert "is number 1 on the list" in output
+    assert plt.imread("rounds.png").std() > 0
+
+
 @pytest.mark.parametrize(
     "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
 )

@@ -23,6 +23,12 @@ def fit(**options):
     return model.fit([[float(k)] for k in range(50)], [0, *[-1] * 48, 1])
 
 
+def folds(**options):
+    from pyg_ctxdiff.estimator import LabeledKFold
+
+    return LabeledKFold(**options)
+
+
 def on_path(layer, **options):
     return layer(torch.arange(50.0), graphs.path(50), **options)
 
@@ -53,6 +59,7 @@ UNUSED = {
     "group": [
         lambda: models.DeepActiveContour(1)(torch.rand(1, 1, 4, 4), group=torch.zeros(1).long())
     ],
+    "random_state": [lambda: folds(random_state=0)],
     "num_hops": [lambda: inspection.to_networkx(Data(edge_index=graphs.path(3)), num_hops=1)],
 }
 WARNINGS = [
@@ -65,6 +72,8 @@ WARNINGS = [
         "'num_steps'",
         lambda: models.ChanVese(num_steps=1)(torch.rand(1, 1, 9, 9), torch.rand(1, 9, 9) > 0.5),
     ),
+    ("Calibration", "30 labels", lambda: ends(Propagation().solve).confidence),
+    ("Calibration", "30 labels", lambda: fit()[-1].confidence_),
     ("Unreached", "2 of the 52", lambda: ends(Propagation().predict, lone=2)),
     (
         "Input",

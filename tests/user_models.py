@@ -16,7 +16,8 @@ _sum = SimpleConv()
 def public_modules():
     """The names of the exported layers and models, without the bases that users subclass."""
     exports = (getattr(package, name) for package in (nn, models) for name in package.__all__)
-    names = {export.__name__ for export in exports if issubclass(export, torch.nn.Module)}
+    classes = (export for export in exports if isinstance(export, type))
+    names = {export.__name__ for export in classes if issubclass(export, torch.nn.Module)}
     return names - {"Diffusivity", "FusedMessagePassing"}
 
 

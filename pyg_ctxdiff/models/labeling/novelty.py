@@ -42,7 +42,7 @@ def of_rows(task: Task, outcome: Outcome, remote: Tensor, x: Tensor, new: Tensor
     # A node's class is in the graph, so if it is unknown, it shows as a cluster without labels.
     # A new row's may be missing altogether, and known classes have such clusters too.
     remote = remote[neighbors].mean(1)
-    return (out + torch.where(is_node, 3 * remote, 0.3 * remote.clamp(0, 3))).clamp_(max=MOST)
+    return torch.where(is_node, out / 3 + remote, out + 0.3 * remote.clamp(0, 3)).clamp_(max=MOST)
 
 
 def _signs(task: Task, outcome: Outcome, x: Tensor, rows: Tensor) -> tuple[Tensor, ...]:

@@ -101,7 +101,8 @@ def _fit_to_class_means(task: Task, best: Tensor, reached: Tensor) -> tuple[Tens
             own, winner = reduced.own, best[nodes, None]
             members = torch.zeros_like(fit[nodes]).scatter_(1, winner, reached[nodes, None].to(own))
             cosine = own @ normalize(members.T @ own).T
-            lead = cosine.gather(1, winner)[:, 0] - cosine.scatter(1, winner, -1).amax(1)
+            rivals = cosine.scatter(1, winner, -1).masked_fill_(~members.any(0), -1)
+            lead = cosine.gather(1, winner)[:, 0] - rivals.amax(1)
             unit = lead.square().mean().sqrt().clamp(min=1e-6)
             fit[nodes], margin[nodes] = cosine / unit, lead / unit
     return fit, margin
