@@ -51,15 +51,41 @@ def test_a_program_from_a_released_manual_runs(page, tmp_path, monkeypatch):
         exec("\n".join(PROGRAMS[page]), {"__name__": "__main__"})
 
 
+def estimators(version):
+    with gzip.open(FOLDER / f"estimators-{version}.pickle.gz") as file:
+        return pickle.load(file)
+
+
 @pytest.mark.filterwarnings("ignore:Trying to unpickle")  # From another scikit-learn.
 @pytest.mark.parametrize("version", range(1, VERSION + 1))
 def test_a_stored_estimator_predicts_what_it_did(version):
-    with gzip.open(FOLDER / f"estimators-{version}.pickle.gz") as file:
-        stored = pickle.load(file)
-    for model, rows, probabilities, labels in stored:
+    for model, rows, probabilities, labels in estimators(version):
         np.testing.assert_allclose(model.predict_proba(rows), probabilities, atol=1e-6)
         assert model.transduction_.tolist() == labels
         assert model.fit(model.X_, labels).transduction_.tolist() == labels
+
+
+@pytest.mark.filterwarnings("ignore:Trying to unpickle")
+def test_an_estimator_stored_in_the_middle_of_the_loop_goes_on():
+    for model, _, _, labels in estimators(3):
+        given = np.flatnonzero(np.isfinite(model.label_quality_))
+        assert len(given) == 36
+        rows = model.suggest(4)
+        assert len(set(rows) - set(given)) == 4
+        other = model.classes_[model.label_distributions_[rows].argmin(1)]
+        model.set_params(distrust=False).update(rows, other)
+        assert model.transduction_[rows].tolist() == other.tolist()
+        assert np.isfinite(model.label_quality_).sum() == 40
+        assert np.mean(model.transduction_ == np.array(labels)) > 0.8
+
+
+@pytest.mark.filterwarnings("ignore:Trying to unpickle")
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_estimator_stored_without_its_labels_asks_for_a_new_fit(version):
+    for model, _, _, labels in estimators(version):
+        with pytest.raises(AttributeError, match="which rows had a label; fit it again"):
+            model.update([0], labels[:1])
+        assert model.transduction_.tolist() == labels
 
 
 def test_every_trainable_module_has_a_checkpoint():
