@@ -214,6 +214,7 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
         The shares sum to 1. Both arrays are empty for a row without a class.
         """
         loop = self._loop()
+        row = row.item() if isinstance(row, torch.Tensor) and row.numel() == 1 else row  # type: ignore[assignment]
         (row,) = read_row_numbers("row", check_count("row", row, minimum=0), len(loop.scores))
         return loop.explain(row)
 
@@ -255,6 +256,10 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
         tags.input_tags.pairwise = tags.input_tags.positive_only = self.affinity == "precomputed"
         tags.classifier_tags.poor_score = tags.input_tags.pairwise  # On the checks' linear kernel.
         return tags
+
+    def __dir__(self) -> list[str]:
+        """A notebook's display reads all attributes, and must not start a cross-validation."""
+        return [name for name in super().__dir__() if name not in ("confidence_", "label_quality_")]
 
     def __getstate__(self) -> dict[str, Any]:
         state = {**super().__getstate__(), "_format": VERSION}

@@ -54,6 +54,8 @@ def _like(classes: np.ndarray, labels: list) -> np.ndarray:
             raise TypeError(f"the label {label!r} is of another type than the classes, {kind}")
     if kind == "strings":
         return np.array(labels, dtype=object if classes.dtype == object else str)
+    if huge := [label for label in labels if kind == "whole numbers" and abs(label) >= 2**63]:
+        raise ValueError(f"the label {huge[0]!r} is too large for a class")
     values = np.array(labels)
     with np.errstate(invalid="ignore", over="ignore"):
         narrow = values.astype(classes.dtype)

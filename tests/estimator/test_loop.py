@@ -200,7 +200,7 @@ def test_the_confidence_means_what_it_says(model):
     ("classes", "per_class", "enough"), [(2, 14, False), (2, 15, True), (1, 40, False)]
 )
 def test_too_few_labels_for_a_calibration(model, classes, per_class, enough):
-    model.fit(DIGITS, np.where(DIGIT < classes, hide(DIGIT, per_class), -1))
+    model.fit(DIGITS, np.where(classes > DIGIT, hide(DIGIT, per_class), -1))
     assert np.nanmax(model.label_quality_) > 0.9  # A ranking needs no warning.
     if not enough:
         with pytest.warns(CalibrationWarning, match="30 labels"):
@@ -260,3 +260,13 @@ def test_the_loop_needs_a_fit(model):
     for call in (lambda: model.suggest(1), lambda: model.update(0, 0), lambda: model.confidence_):
         with pytest.raises(NotFittedError):
             call()
+
+
+def test_showing_the_estimator_starts_no_cross_validation(model):
+    """With two labels, that would warn."""
+    assert "Classifier" in model.fit(LINE, [0, *[-1] * 6, 2])._repr_html_()
+
+
+def test_a_number_too_large_for_a_class_is_refused(model):
+    with pytest.raises(ValueError, match="too large for a class"):
+        model.fit(LINE, [0, *[-1] * 6, 2]).update([1], [1e30])

@@ -134,6 +134,13 @@ def test_distrust_overrules_a_wrong_label_but_never_a_whole_class():
     assert 0 not in wary.suggest(240)
 
 
+def test_distrust_keeps_both_labels_of_a_class_in_two_parts():
+    data = clusters(spread=6.0)
+    data.y[0] = data.y[80] = 3
+    wary = ContextLabelPropagation(distrust=True).solve(data)
+    assert wary.labels[[0, 80]].tolist() == [3, 3]
+
+
 def test_unreached_nodes_have_no_confidence_and_are_novel_and_suggested():
     data = clusters()
     result = solve(

@@ -55,13 +55,17 @@ class Audit(NamedTuple):
         return out
 
     def believed(self) -> Tensor:
-        """The labels that may well be right, and the best of each class."""
+        """The labels that may well be right, and the best two of each class."""
         labels = self.task.inputs.labels
         posterior, key = self.posterior(), _graph_and_class(self.task)
         quality = (posterior * (labels.rows > 0)).sum(1)
-        best = torch.zeros_like(quality).scatter_reduce_(0, key, quality, "amax")
+        # Two labels may stand for two parts of a class, and then neither confirms the other.
+        best = torch.zeros_like(key, dtype=torch.bool)
+        for _ in range(2):
+            rest = quality.masked_fill(best, -1)
+            best |= rest == torch.zeros_like(rest).scatter_reduce_(0, key, rest, "amax")[key]
         least = _BELIEVED[0] + self.trust * (_BELIEVED[1] - _BELIEVED[0])
-        kept = (quality >= least) | (quality == best[key])
+        kept = (quality >= least) | best
         return kept | _sole_bearers(self.task, kept)
 
 
