@@ -5,6 +5,7 @@ from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
@@ -56,6 +57,13 @@ def check_tensor(name: str, value: Any, device: torch.device | None = None) -> N
         raise TypeError(f"'{name}' must be dense and real (got {value.layout}, {value.dtype})")
     if device is not None and value.device != device:
         raise ValueError(f"'{name}' is on {value.device}, but the other inputs are on {device}")
+
+
+def from_array(value: Any, device: torch.device | None = None) -> Any:
+    """A NumPy array of numbers as a tensor. Anything else is left to the checks."""
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        return torch.as_tensor(np.require(value, requirements="CW"), device=device)
+    return value
 
 
 def check_data(data: Any) -> None:

@@ -8,7 +8,13 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from pyg_ctxdiff._checks import check_count, check_integers, check_positive, check_tensor
+from pyg_ctxdiff._checks import (
+    check_count,
+    check_integers,
+    check_positive,
+    check_tensor,
+    from_array,
+)
 
 __all__ = ["Episodes"]
 
@@ -22,7 +28,7 @@ class Episodes(torch.utils.data.Dataset):
     nothing; give each epoch another seed.
 
     Args:
-        x: Samples `[N, *]`.
+        x: Samples `[N, *]`, as a tensor or an array. They keep their dtype.
         y: Their classes `[N]`, as any integers.
         num_episodes: The length of the data set.
         way: The number of classes in an episode.
@@ -42,8 +48,8 @@ class Episodes(torch.utils.data.Dataset):
 
     def __init__(
         self,
-        x: Tensor,
-        y: Tensor,
+        x: Tensor | np.ndarray,
+        y: Tensor | np.ndarray,
         num_episodes: int,
         *,
         way: int = 5,
@@ -54,6 +60,7 @@ class Episodes(torch.utils.data.Dataset):
         seed: int = 0,
         transform: Callable[[Data], Data] | None = None,
     ) -> None:
+        x, y = from_array(x), from_array(y)
         check_tensor("x", x)
         y = check_integers("y", y)
         if x.dim() == 0 or y.shape != x.shape[:1]:

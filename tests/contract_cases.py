@@ -10,6 +10,7 @@ from pyg_ctxdiff import models, nn
 from tests import (
     guide,
     reference_contour,
+    reference_conv,
     reference_few_shot,
     reference_metric,
     reference_points,
@@ -97,6 +98,37 @@ def _attention(normalization):
         reference_points.attention,
         moves_features=True,
         learned=True,
+    )
+
+
+def _conv(name, layer, inputs, equation, **options):
+    def make(channels, fuse):
+        conv = layer(channels, channels, **options, fuse=fuse)
+        for parameter in conv.parameters():  # Some start at zero, or equal to others.
+            parameter.data += 0.1 * torch.randn_like(parameter)
+        return conv
+
+    name = layer.__name__ + name
+    return Case(name, _learned(make, 3), inputs, equation, moves_features=True, learned=True)
+
+
+def _auto(name, q):
+    def scale_free(f, edge_index):
+        typical = (f[edge_index[0]] - f[edge_index[1]]).square().sum(1).mean().sqrt()
+        return q(f, edge_index, 2 * typical)
+
+    def equation(f, edge_index, w):
+        out = f
+        for _ in range(2):
+            out = 0.8 * ref.diffusion(out, edge_index, w, scale_free, 1) + 0.2 * f
+        return out
+
+    return Case(
+        f"ContextDiffusion-{name}-auto",
+        partial(nn.ContextDiffusion, name, num_steps=2, sigma="auto", teleport=0.2),
+        "f edge_index edge_weight",
+        equation,
+        takes_batch=True,
     )
 
 
@@ -194,6 +226,10 @@ CASES = [
     _diffusion("plain", ref.plain),
     _diffusion("smooth", ref.smooth),
     _diffusion("local_match", ref.local_match),
+    _auto("plain", ref.plain),
+    _auto("local_match", ref.local_match),
+    _conv("", nn.ContextDiffusionConv, "x edge_index edge_weight", reference_conv.diffusion),
+    _conv("", nn.OffsetAttentionConv, "x edge_index", reference_conv.attention),
     Case(
         "PoissonPropagation",
         partial(nn.PoissonPropagation, tol=1e-13),

@@ -74,6 +74,6 @@ def transformer(model, pos):
     if model.head == "cloud":
         return model.classify(x.amax(0, keepdim=True))
     distance, near = sqdist(pos, at).sort(1)
-    weight = 1 / (distance[:, :3, None] + 1e-8)
+    weight = 1 / distance[:, :3, None].clamp(min=1e-16)
     local = (weight * x[near[:, :3]]).sum(1) / weight.sum(1)
     return model.classify(torch.cat([first, local, x.amax(0).expand_as(local)], dim=1))

@@ -214,11 +214,15 @@ def test_to_hetero(name, cell, data):
         copies, out = run(BETWEEN)
         assert_close(out, {key: call(copies[key], x[key], None, None) for key in x})
     else:
-        assert cell == "yes"
+        assert cell in ("yes", "across types")
         copies, out = run(WITHIN)
         parts = zip(copies.values(), edges, attrs, strict=True)
         assert_close(out["member"], sum(call(layer, x["member"], e, a) for layer, e, a in parts))
-        if name != "GraphDivergence":  # It takes no node values, so it cannot tell.
+        if cell == "across types":
+            copies, out = run(BETWEEN)
+            joins = next(iter(copies.values()))
+            assert_close(out["club"], joins((x["member"], x["club"]), edges[0]))
+        elif name != "GraphDivergence":  # It takes no node values, so it cannot tell.
             with pytest.raises(
                 TypeError, match=r"two types of nodes|'(y|sources)' must be one tensor"
             ):

@@ -376,7 +376,7 @@ def test_message_hooks_see_the_messages(case):
     inputs, module, seen = sample(), case.make(fuse=True), []
     module.register_message_forward_hook(lambda module, args, out: seen.append(out.shape))
     call(case, module, inputs)
-    loops = 12 * case.name.startswith("OffsetAttention")
+    loops = 12 * case.name.startswith("OffsetAttention-")
     assert seen[0] == (len(inputs["flux"]) + loops, 3)
 
 

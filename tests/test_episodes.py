@@ -77,3 +77,11 @@ def test_errors():
         Episodes(x, y[1:], 1)
     with pytest.raises(IndexError):
         Episodes(x, y, 3)[3]
+
+
+def test_arrays_give_the_episodes_of_tensors():
+    x, y = torch.rand(40, 3, device="cpu"), torch.arange(40, device="cpu") % 5
+    from_arrays = Episodes(x.flip(0).numpy()[::-1], y.numpy(), 1, queries=2)[0]
+    expected = Episodes(x, y, 1, queries=2)[0]
+    assert torch.equal(from_arrays.x.cpu(), expected.x)
+    assert torch.equal(from_arrays.y.cpu(), expected.y)

@@ -67,9 +67,11 @@ LAYERS = {
         lambda: nn.ContextDiffusion("plain", num_steps=2, learn_sigma=True),
         _on_nodes,
     ),
+    "ContextDiffusionConv": (lambda: nn.ContextDiffusionConv(WIDTH, WIDTH), _on_nodes),
     "PoissonPropagation": (nn.PoissonPropagation, _on_nodes),
     "TMDLayer": (lambda: nn.TMDLayer(WIDTH), lambda layer, h, e: layer(h, h.tanh(), e)),
     "OffsetAttention": (lambda: nn.OffsetAttention(WIDTH), _on_nodes),
+    "OffsetAttentionConv": (lambda: nn.OffsetAttentionConv(WIDTH, WIDTH, heads=2), _on_nodes),
     "EdgeNormalizedConv": (
         lambda: nn.EdgeNormalizedConv(Linear(3 * WIDTH, WIDTH)),
         lambda layer, h, e: layer(h, e, _labels(e)),

@@ -259,7 +259,8 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
 
     def __dir__(self) -> list[str]:
         """A notebook's display reads all attributes, and must not start a cross-validation."""
-        return [name for name in super().__dir__() if name not in ("confidence_", "label_quality_")]
+        names = set(object.__dir__(self)) - {"confidence_", "label_quality_"}
+        return [name for name in names if hasattr(self, name)]
 
     def __getstate__(self) -> dict[str, Any]:
         state = {**super().__getstate__(), "_format": VERSION}

@@ -130,7 +130,7 @@ def prepare(edge_index: Adjacency, num_nodes: int, *, halo: Halo | None = None) 
         return replace(graph, edge_index=graph.edge_index.clone(), edge_weight=weight)
 
 
-def _prepare(edge_index: Adjacency, num_nodes: int) -> Graph:
+def _prepare(edge_index: Adjacency, num_nodes: int, shape: list[int] | None = None) -> Graph:
     """A graph that shares the caller's tensors, and so serves for one call only."""
     if not isinstance(num_nodes, torch.SymInt):
         num_nodes = check_count("num_nodes", num_nodes, minimum=0)
@@ -141,7 +141,7 @@ def _prepare(edge_index: Adjacency, num_nodes: int) -> Graph:
             )
         return edge_index
 
-    edges, weight = _edges_and_weights(edge_index, num_nodes)
+    edges, weight = _edges_and_weights(edge_index, shape or [num_nodes, num_nodes])
     edges = check_integers("edge_index", edges)
     if edges.dim() != 2 or edges.size(0) != 2:
         raise ValueError(f"'edge_index' must have shape [2, E] (got {list(edges.shape)})")
@@ -162,9 +162,24 @@ def _recall(edge_index: Any, num_nodes: int) -> Adjacency:
     return graph if identity == id(edge_index) and graph.num_nodes == num_nodes else edge_index
 
 
-def prepare_for(nodes: Tensor, edge_index: Adjacency) -> Graph:
-    """Prepare the graph whose nodes are the rows of `nodes`."""
-    graph = _prepare(edge_index, nodes.size(0))
+def prepare_for(nodes: Tensor, edge_index: Adjacency, targets: Tensor | None = None) -> Graph:
+    """Prepare the graph whose nodes are the rows of `nodes`.
+
+    If its edges end at other `targets`, it has as many nodes as the larger of the two sets.
+    """
+    if targets is None:
+        graph = _prepare(edge_index, nodes.size(0))
+    else:
+        sizes = [targets.size(0), nodes.size(0)]
+        graph = _prepare(edge_index, max(sizes), sizes)
+        ends = [
+            require_range(row, 0, f"'edge_index' has a {end} out of range at edge {{}}", size - 1)
+            for row, end, size in zip(
+                graph.edge_index, ("source", "target"), sizes[::-1], strict=True
+            )
+        ]
+        if torch.compiler.is_compiling():  # Only a check whose result is used stays.
+            graph = replace(_prepare(torch.stack(ends), max(sizes)), edge_weight=graph.edge_weight)
     if graph.edge_index.device != nodes.device:
         raise ValueError(
             f"'edge_index' is on {graph.edge_index.device}, but the nodes are on {nodes.device}"
@@ -257,19 +272,17 @@ def _is_simple(edge_index: Tensor, csr: CSR) -> Tensor:
     return symmetric & ~repeated.any() & (edge_index[0] != edge_index[1]).all()
 
 
-def _edges_and_weights(adjacency: Any, num_nodes: int) -> tuple[Any, Tensor | None]:
+def _edges_and_weights(adjacency: Any, wanted: list[int]) -> tuple[Any, Tensor | None]:
     if isinstance(adjacency, EdgeIndex):
         return adjacency.as_tensor(), None
     if isinstance(adjacency, SparseTensor):
         shape, (target, source, weight) = adjacency.sizes(), adjacency.coo()
     elif isinstance(adjacency, Tensor) and adjacency.layout != torch.strided:
         entries = adjacency.to_sparse_coo().coalesce()
-        shape, weight = list(entries.shape), entries.values()
+        shape, weight = list(entries.shape[: entries.sparse_dim()]), entries.values()
         target, source = entries.indices()[0], entries.indices()[-1]
     else:
         return adjacency, None
-    if shape != [num_nodes, num_nodes]:
-        raise ValueError(
-            f"a sparse 'edge_index' must have shape [{num_nodes}, {num_nodes}] (got {shape})"
-        )
+    if shape != wanted:
+        raise ValueError(f"a sparse 'edge_index' must have shape {wanted} (got {shape})")
     return torch.stack([source, target]), weight

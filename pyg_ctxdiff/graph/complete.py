@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from pyg_ctxdiff._checks import check_batch, check_count, check_tensor
-from pyg_ctxdiff.graph.radius import MAX_EDGES
+from pyg_ctxdiff.graph.within import MAX_EDGES
 
 
 def complete_graph(batch: Tensor, loop: bool = False, *, max_edges: int = MAX_EDGES) -> Tensor:

@@ -90,32 +90,41 @@ def knn(
         tensor([[2, 1],
                 [0, 0]])
     """
-    check = check_sparse if is_sparse(x) and is_sparse(y) else check_points
-    same, x = x is y, check("x", x, getattr(x, "device", None)).detach()
-    y = (
-        x if same else check("y", y, x.device).detach()
-    )  # A search among one set takes half the work.
     k = check_count("k", k)
-    if x.size(1) != y.size(1):
-        raise ValueError(f"'x' has {x.size(1)} features, but 'y' has {y.size(1)}")
+    x, y, batch_x, batch_y = check_two_sets(x, y, batch_x, batch_y, may_be_sparse=True)
     if x.is_sparse:
-        if batch_x is not None or batch_y is not None:
-            raise ValueError("sparse points take no 'batch_x' or 'batch_y'")
         index, sqdist = sparse.nearest(x, y, k, cosine)
         return (_to_edges(index), sqdist.flatten()) if return_sqdist else _to_edges(index)
-    if (batch_x is None) != (batch_y is None):
-        raise ValueError("'batch_x' and 'batch_y' must be given together")
-    batch_x = check_batch("batch_x", batch_x, len(x), x.device)
-    batch_y = check_batch("batch_y", batch_y, len(y), x.device)
     if cosine:
-        x = to_sphere(x)
-        y = x if same else to_sphere(y)
-    dtype = torch.promote_types(x.dtype, y.dtype)
-    x, y = x.to(dtype), y.to(dtype)
+        x, y = (to_sphere(x),) * 2 if x is y else (to_sphere(x), to_sphere(y))
     edges = _to_edges(nearest(x, y, k, batch_x, batch_y))
     if not return_sqdist:
         return edges
     return edges, backend(x).exact_sqdist(x, y, edges[1], edges[0, :, None])[:, 0]
+
+
+def check_two_sets(
+    x: Tensor,
+    y: Tensor,
+    batch_x: Tensor | None,
+    batch_y: Tensor | None,
+    names: tuple[str, str] = ("x", "y"),
+    may_be_sparse: bool = False,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Return points and queries of one dtype and without gradients, and their graph numbers."""
+    check = check_sparse if may_be_sparse and is_sparse(x) and is_sparse(y) else check_points
+    same, x = x is y, check(names[0], x, getattr(x, "device", None)).detach()
+    y = x if same else check(names[1], y, x.device).detach()  # One set takes half the work.
+    if x.size(1) != y.size(1):
+        raise ValueError(f"'{names[0]}' has {x.size(1)} features, but '{names[1]}' has {y.size(1)}")
+    if x.is_sparse and (batch_x is not None or batch_y is not None):
+        raise ValueError("sparse points take no 'batch_x' or 'batch_y'")
+    if (batch_x is None) != (batch_y is None):
+        raise ValueError("'batch_x' and 'batch_y' must be given together")
+    batch_x = check_batch("batch_x", batch_x, len(x), x.device)
+    batch_y = check_batch("batch_y", batch_y, len(y), x.device)
+    dtype = torch.promote_types(x.dtype, y.dtype)
+    return x.to(dtype), y.to(dtype), batch_x, batch_y
 
 
 def from_lists(neighbors: Tensor, k: int, batch: Tensor) -> Tensor:

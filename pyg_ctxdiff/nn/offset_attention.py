@@ -62,6 +62,13 @@ class OffsetAttention(FusedMessagePassing):
         self.value = Linear(channels, channels, bias=False)
         self.feed_forward = dense_block(channels, channels)
 
+    @property
+    def in_channels(self) -> int:
+        """The same as `channels`, under the name that PyG's wrappers read."""
+        return self.channels
+
+    out_channels = in_channels
+
     def reset_parameters(self) -> None:
         super().reset_parameters()
         for module in (self.query, self.key, self.value, self.feed_forward):

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import Linear, Module, ReLU, Sequential
 from torch_geometric.nn.inits import reset
+from torch_geometric.utils import is_sparse
 
 from pyg_ctxdiff import ops
 from pyg_ctxdiff._checks import (
@@ -18,7 +19,7 @@ from pyg_ctxdiff._features import as_matrix, check_dtype, check_features
 from pyg_ctxdiff.exceptions import warn_unused
 from pyg_ctxdiff.graph import complete_graph
 from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, prepare_for
-from pyg_ctxdiff.graph.radius import MAX_EDGES
+from pyg_ctxdiff.graph.within import MAX_EDGES
 from pyg_ctxdiff.nn.explain import refuse_edge_mask
 from pyg_ctxdiff.nn.messages import Flux, SquaredDistance
 from pyg_ctxdiff.nn.numerics import gaussian
@@ -112,6 +113,10 @@ class TMDLayer(Flux, SquaredDistance):
         else:
             x = check_features("x", x, self.in_channels)
             check_dtype("x", x, self.encoder)
+        if edge_index is None and _looks_like_edges(out):
+            raise TypeError(
+                "the second argument is 'out', the values to diffuse; pass edges as 'edge_index='"
+            )
         out = x if out is None else out
         f = check_finite("out", as_matrix("out", out))
         check_tensor("out", out, x.device)
@@ -151,3 +156,9 @@ class TMDLayer(Flux, SquaredDistance):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.in_channels}, eps={self.eps:g})"
+
+
+def _looks_like_edges(value: object) -> bool:
+    if isinstance(value, Tensor) and not is_sparse(value):
+        return value.dim() == 2 and len(value) == 2 and not value.is_floating_point()
+    return isinstance(value, Graph) or is_sparse(value)

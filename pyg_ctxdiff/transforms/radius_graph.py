@@ -3,7 +3,7 @@ from torch_geometric.transforms import BaseTransform
 
 from pyg_ctxdiff._checks import check_positive
 from pyg_ctxdiff._features import check_points
-from pyg_ctxdiff.graph.radius import MAX_EDGES, radius_graph
+from pyg_ctxdiff.graph.within import MAX_EDGES, radius_graph
 from pyg_ctxdiff.transforms.edges import drop_edges, refuse_batch
 
 

@@ -3,7 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pyg_ctxdiff.graph import complete_graph, radius_graph
+from pyg_ctxdiff.graph import complete_graph, radius, radius_graph
 from pyg_ctxdiff.kernels.search import coarse
 from tests import reference, reference_points
 
@@ -78,3 +78,28 @@ def test_complete_graphs(graphs, loop):
     batch = torch.tensor(graphs, dtype=torch.long)
     expected = reference_points.radius_graph(torch.zeros(len(batch), 1), 1, batch, loop)
     assert torch.equal(complete_graph(batch, loop), expected)
+
+
+@given(
+    sizes=st.tuples(st.integers(0, 70), st.integers(0, 70)),
+    r=st.sampled_from([0.5, 1, 3, 1e30]),
+    cap=st.sampled_from([None, 1, 4, 10**9]),
+    num_graphs=st.integers(1, 6),
+)
+def test_between_two_sets(features, sizes, r, cap, num_graphs):
+    x, y = (torch.randint(5, (n, 3)).float() + 1000 for n in sizes)
+    batch_x, batch_y = (10**9 * torch.randint(num_graphs, (n,)) for n in sizes)
+    expected = []
+    for i, query in enumerate(y):
+        sqdist = (x - query).square().sum(1).tolist()
+        near = [j for j in range(len(x)) if sqdist[j] <= r * r and batch_x[j] == batch_y[i]]
+        expected += [[i, j] for j in sorted(sorted(near, key=sqdist.__getitem__)[:cap])]
+    x, y = (torch.nn.functional.pad(points, (0, features - 3)) for points in (x, y.double()))
+    assert radius(x, y, r, batch_x, batch_y, cap).T.tolist() == expected
+
+
+def test_too_many_pairs_between_two_sets(features):
+    x = torch.rand(50, features)
+    with pytest.raises(ValueError, match="more than 100 edges"):
+        radius(x, x[:10], 9.0, max_edges=100)
+    assert radius(x, x[:10], 9.0, max_num_neighbors=1, max_edges=100).tolist() == [[*range(10)]] * 2

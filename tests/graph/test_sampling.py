@@ -42,3 +42,38 @@ def test_the_random_start_follows_torchs_seed():
 def test_a_bad_ratio(ratio):
     with pytest.raises(ValueError, match="'ratio'"):
         fps(torch.eye(3), ratio=ratio)
+
+
+@pytest.mark.parametrize(
+    ("options", "counts"),
+    [
+        ({"ratio": [0.5, 0.9, 0.1]}, (5, 3)),
+        ({"ratio": torch.tensor([0.3, 0.9, 0.1], device="cpu")}, (3, 3)),
+        ({"ratio": torch.tensor(0.2, device="cpu")}, (2, 6)),
+        ({"num_samples": 7}, (7, 7)),
+        ({"num_samples": 12}, (10, 12)),
+        ({"num_samples": 10**30}, (10, 30)),
+    ],
+)
+def test_counts_for_each_cloud(options, counts):
+    x, batch = torch.rand(40, 3), 2 * (torch.arange(40) >= 10)
+    expected = reference_points.fps(x[:10], counts[0]), 10 + reference_points.fps(x[10:], counts[1])
+    for clouds in ({"batch": batch}, {"ptr": [0, 10, 10, 40]}):
+        assert torch.equal(fps(x, random_start=False, **clouds, **options), torch.cat(expected))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"ptr": [0, 2]}, "'ptr' must rise from 0 to 3"),
+        ({"ptr": [0, 4, 3]}, "'ptr' must rise"),
+        ({"ptr": [0.0, 3.0]}, "'ptr' must hold integers"),
+        ({"ptr": [0, 3], "batch": [0, 0, 0]}, "not both"),
+        ({"ptr": [0, 1, 2, 3], "ratio": [0.5, 0.5]}, "2 values, but there are 3 graphs"),
+        ({"ratio": [0.5, 2]}, "'ratio' must be at most 1"),
+        ({"num_samples": 0}, "'num_samples'"),
+    ],
+)
+def test_bad_counts(options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        fps(torch.eye(3), **options)

@@ -181,3 +181,9 @@ def test_bad_input_is_named(disc):
         segment(disc.float(), torch.ones(64, 64))
     with pytest.raises(ValueError, match="'init' must have shape"):
         segment(disc.float(), disc[1:])
+
+
+def test_a_start_may_be_an_array():
+    image, start = torch.rand(1, 1, 9, 8), torch.rand(9, 8) > 0.5
+    model = ChanVese(num_steps=3, tol=0)
+    assert torch.equal(model(image, start.cpu().numpy()), model(image, start))

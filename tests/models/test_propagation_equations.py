@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 from pyg_ctxdiff.models import ContextLabelPropagation
 from pyg_ctxdiff.nn import KNNAffinity
-from tests import graphs, reference_propagation
+from tests import graphs, reference, reference_propagation
 
 model = ContextLabelPropagation(tol=1e-12)
 
@@ -54,3 +54,19 @@ def test_a_prior_sets_the_sizes_whatever_the_label_counts(counts, sizes):
     labels, edges, weight = overlapping((150, 100, 50), counts)
     found = model.predict(labels, edges, edge_weight=weight, class_prior=sizes).bincount()
     assert_close(found, torch.tensor(sizes), atol=6, rtol=0)
+
+
+def test_the_papers_iteration_with_an_automatic_width():
+    edges, labels = graphs.path(14), torch.zeros(14, 2, dtype=torch.float64)
+    labels[2, 0] = labels[11, 1] = 1
+    w = torch.ones(edges.size(1), dtype=torch.float64)
+
+    def relative(f, edges):
+        typical = (f[edges[0]] - f[edges[1]]).square().sum(1).mean().sqrt()
+        return reference.plain(f, edges, 0.6 * typical)
+
+    f = reference.diffusion(labels, edges, w, lambda f, edges: 1, 8)
+    f = reference.diffusion(f, edges, w, relative, 4)
+    expected = torch.where(labels.any(1, keepdim=True), labels, f / f.sum(1, keepdim=True))
+    model = ContextLabelPropagation("plain", method="paper", sigma="auto", num_steps=12)
+    assert_close(model(labels, edges, edge_weight=w), expected)

@@ -3,8 +3,10 @@ from functools import partial
 import pytest
 import torch
 from torch.testing import assert_close
+from torch_geometric.utils import to_dense_adj
 
 from pyg_ctxdiff import nn
+from pyg_ctxdiff.exceptions import InputWarning
 from pyg_ctxdiff.graph import prepare
 from tests import graphs
 from tests import reference as ref
@@ -144,3 +146,39 @@ def test_a_prepared_graph_does_not_skip_the_checks():
 def test_a_sigma_whose_square_overflows_is_refused(sigma):
     with pytest.raises(ValueError, match="'sigma' must lie between"):
         nn.PlainDiffusivity(sigma)
+
+
+@pytest.mark.parametrize("name", ["plain", "smooth", "local_match"])
+def test_a_width_that_closes_every_edge_warns_and_auto_diffuses(name):
+    f, edges = torch.randn(30, 64), graphs.path(30)
+    with pytest.warns(InputWarning, match="sigma='auto'"):
+        assert_close(nn.ContextDiffusion(name, num_steps=3)(f, edges), f)
+    layer = nn.ContextDiffusion(name, num_steps=3, sigma="auto")
+    assert layer(f, edges).std() < 0.8
+    for unit in (1e-6, 1e6):
+        assert_close(layer(f * unit, edges) / unit, layer(f, edges))
+
+
+def test_auto_keeps_a_border_and_ignores_loops():
+    step, edges = (torch.arange(100) >= 50).float(), graphs.path(100)
+    f = step + 0.03 * torch.randn(100)
+    out = nn.ContextDiffusion("plain", num_steps=30, sigma="auto")(f, edges)
+    assert (out - step).abs().max() < 0.04
+    q, looped = nn.PlainDiffusivity("auto"), torch.cat([edges, torch.arange(100).expand(2, -1)], 1)
+    assert_close(q(f, looped)[:-100], q(f, edges))
+
+
+@pytest.mark.parametrize("checkpoint", [False, True])
+def test_teleport_leads_to_personalised_pagerank(checkpoint):
+    f, edges = torch.randn(12, 2).double().requires_grad_(), graphs.path(12)
+    layer = nn.ContextDiffusion(num_steps=100, step_size=1, teleport=0.2, checkpoint=checkpoint)
+    walk = torch.nn.functional.normalize(to_dense_adj(edges)[0].double(), p=1)
+    results = layer(f, edges), torch.linalg.solve(torch.eye(12) - 0.8 * walk, 0.2 * f)
+    assert_close(*results)
+    assert_close(*(torch.autograd.grad(t.sin().sum(), f) for t in results))
+
+
+@pytest.mark.parametrize("options", [{"sigma": "mean"}, {"teleport": 1.5}, {"teleport": -0.1}])
+def test_a_bad_width_or_teleport(options):
+    with pytest.raises(ValueError, match=f"'{next(iter(options))}'"):
+        nn.ContextDiffusion("plain", num_steps=1, **options)

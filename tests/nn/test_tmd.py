@@ -94,3 +94,9 @@ def test_the_default_step_keeps_values_in_their_range(eps):
 def test_a_density_of_the_wrong_width_is_named():
     with pytest.raises(ValueError, match="'density' must return one logit per row"):
         TMDLayer(8, density=torch.nn.Linear(16, 2))(torch.randn(5, 8))
+
+
+@pytest.mark.parametrize("num_nodes", [2, 5])
+def test_edges_in_second_place_get_a_hint(num_nodes):
+    with pytest.raises(TypeError, match="pass edges as 'edge_index='"):
+        TMDLayer(8)(torch.rand(num_nodes, 8), torch.tensor([[0, 1], [1, 0]]))

@@ -27,6 +27,14 @@ TRAINABLE = {
         lambda: nn.ContextDiffusion("smooth", num_steps=3, learn_sigma=True, learn_step_size=True),
         "x edges",
     ),
+    "diffusion-auto": (
+        lambda: nn.ContextDiffusion(
+            "plain", num_steps=3, sigma="auto", teleport=0.1, learn_sigma=True
+        ),
+        "x edges",
+    ),
+    "diffusion-conv": (lambda: nn.ContextDiffusionConv(4, 3), "x edges"),
+    "attention-conv": (lambda: nn.OffsetAttentionConv(4, 3, heads=2, edge_dim=2), "x edges labels"),
     "tmd": (lambda: nn.TMDLayer(4), "x x edges"),
     "attention": (lambda: nn.OffsetAttention(4), "x edges"),
     "attention-pct": (lambda: nn.OffsetAttention(4, normalization="pct"), "x edges"),

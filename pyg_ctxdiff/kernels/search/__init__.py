@@ -16,10 +16,7 @@ def nearest(x: Tensor, y: Tensor, k: int, batch_x: Tensor, batch_y: Tensor) -> T
     """
     if len(x) == 0 or len(y) == 0:
         return batch_x.new_empty(len(y), 0)
-    # Graph numbers may be as large as they like; the searches want them consecutive.
-    if batch_x.any() or batch_y.any():
-        graphs = torch.cat([batch_x, batch_y]).unique(return_inverse=True)[1]
-        batch_x, batch_y = graphs[: len(x)], graphs[len(x) :]
+    batch_x, batch_y = _consecutive(batch_x, batch_y)
     k = min(k, int(batch_x.bincount().max()))
     if on_cpu(x) and x.size(1) <= _TREE_FEATURES:
         from pyg_ctxdiff.kernels.search import tree_search
@@ -29,13 +26,25 @@ def nearest(x: Tensor, y: Tensor, k: int, batch_x: Tensor, batch_y: Tensor) -> T
         return products.nearest(x, y, k, batch_x, batch_y)
 
 
-def within(x: Tensor, r: float, batch: Tensor, loop: bool, limit: int) -> Tensor | None:
-    """The edges no longer than `r`, by target and then by source; `None` if over `limit`."""
-    if len(x) == 0:
-        return batch.new_empty(2, 0)
-    batch = batch.unique(return_inverse=True)[1] if batch.any() else batch
+def within(
+    x: Tensor, y: Tensor, r: float, batch_x: Tensor, batch_y: Tensor, loop: bool, limit: int
+) -> Tensor | None:
+    """The edges from `x` to `y` no longer than `r`, by target and then by source; `None` if over
+    `limit`. Without `loop`, none joins two equal indices.
+    """
+    if len(x) == 0 or len(y) == 0:
+        return batch_x.new_empty(2, 0)
+    batch_x, batch_y = _consecutive(batch_x, batch_y)
     if on_cpu(x) and x.size(1) <= _TREE_FEATURES:
         from pyg_ctxdiff.kernels.search import tree_radius
 
-        return tree_radius.within(x, r, batch, bool(loop), min(limit, 2**62))
-    return ball.within(x, r, batch, loop, limit)
+        return tree_radius.within(x, y, r, batch_x, batch_y, bool(loop), min(limit, 2**62))
+    return ball.within(x, y, r, batch_x, batch_y, loop, limit)
+
+
+def _consecutive(batch_x: Tensor, batch_y: Tensor) -> tuple[Tensor, Tensor]:
+    """Graph numbers may be as large as they like; the searches want them consecutive."""
+    if not (batch_x.any() or batch_y.any()):
+        return batch_x, batch_y
+    graphs = torch.cat([batch_x, batch_y]).unique(return_inverse=True)[1]
+    return graphs[: len(batch_x)], graphs[len(batch_x) :]

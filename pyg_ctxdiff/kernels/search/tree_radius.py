@@ -1,4 +1,4 @@
-"""All pairs within a radius, in k-d trees. The points of a leaf share one walk down their tree."""
+"""All pairs within a radius, in k-d trees. The queries of a leaf share one walk down a tree."""
 
 from typing import Any
 
@@ -14,33 +14,37 @@ from pyg_ctxdiff.kernels.search.tree_search import DEPTH, box_sqdist, leaf_sqdis
 _SHORT_LIST = 256  # Up to here, counting each entry's rank vectorises, and beats a sort.
 
 
-def within(x: Tensor, r: float, batch: Tensor, loop: bool, limit: int) -> Tensor | None:
-    """The edges no longer than `r`, by target and then by source; `None` if over `limit`."""
-    forest = build(x, batch, int(batch.max()) + 1)
-    leaves = np.flatnonzero(forest.nodes[:, 3] == 0)
-    leaves = leaves[forest.nodes[leaves, 0].argsort()]
-    roots, ptr = batch.numpy()[forest.nodes[leaves, 2]], batch.new_zeros(len(x) + 1)
-    search = leaves, roots, forest.points.T.copy(), forest, r * r, loop, limit
-    launch(_search, len(leaves), len(x) << 13, ptr, np.empty(0, np.int64), *search)
+def within(
+    x: Tensor, y: Tensor, r: float, batch_x: Tensor, batch_y: Tensor, loop: bool, limit: int
+) -> Tensor | None:
+    num_graphs = int(max(batch_x.max(), batch_y.max())) + 1
+    forest = build(x, batch_x, num_graphs)
+    queries = forest if x is y and batch_x.equal(batch_y) else build(y, batch_y, num_graphs)
+    begin, end, lowest, child = queries.nodes.T
+    leaves = np.flatnonzero((child == 0) & (begin < end))
+    leaves = leaves[begin[leaves].argsort()]
+    roots, ptr = batch_y.numpy()[lowest[leaves]], batch_y.new_zeros(len(y) + 1)
+    search = leaves, roots, queries.points.T.copy(), queries, forest, r * r, loop, limit
+    launch(_search, len(leaves), len(y) << 13, ptr, np.empty(0, np.int64), *search)
     if ptr.cumsum_(0)[-1] > limit:
         return None
-    edges = batch.new_empty(2, int(ptr[-1]))
+    edges = batch_y.new_empty(2, int(ptr[-1]))
     if edges.numel():
-        launch(_search, len(leaves), len(x) << 13, ptr, edges[0], *search)
-        launch(_fill_targets, len(x), 8 * edges.numel(), edges[1], ptr)
+        launch(_search, len(leaves), len(y) << 13, ptr, edges[0], *search)
+        launch(_fill_targets, len(y), 8 * edges.numel(), edges[1], ptr)
     return edges
 
 
 @kernel
 def _search(start: int, stop: int, ptr: ndarray, sources: ndarray, *search: Any) -> None:
     """List each point's neighbours in `sources`. If that is empty, count them in `ptr` instead."""
-    leaves, roots, y, forest, reach, loop, limit = search
-    _, numbers, nodes, boxes = forest
-    near, found = np.empty(len(leaves), np.int64), np.empty(len(y) + 1, np.int64)
+    leaves, roots, y, queries, forest, reach, loop, limit = search
+    (_, numbers, nodes, boxes), (_, searched, tree, _) = queries, forest
+    near, found = np.empty(len(tree), np.int64), np.empty(len(searched) + 1, np.int64)
     stack, sqdist, total = np.empty(DEPTH, np.int64), np.empty((1, WIDTH)), 0
     for slot in range(start, stop):
         leaf = leaves[slot]
-        nearby = near[: _near_leaves(near, leaf, roots[slot], nodes, boxes, reach, stack)]
+        nearby = near[: _near_leaves(near, boxes[leaf], roots[slot], forest, reach, stack)]
         for q in range(nodes[leaf, 0], nodes[leaf, 1]):
             i = numbers[q]
             size = _ball(found, y, q, nearby, forest, reach, -1 if loop else i, sqdist)
@@ -57,20 +61,15 @@ def _search(start: int, stop: int, ptr: ndarray, sources: ndarray, *search: Any)
 
 @borrowing_kernel
 def _near_leaves(
-    near: ndarray,
-    leaf: int,
-    root: int,
-    nodes: ndarray,
-    boxes: ndarray,
-    reach: float,
-    stack: ndarray,
+    near: ndarray, box: ndarray, root: int, forest: Any, reach: float, stack: ndarray
 ) -> int:
+    _, _, nodes, boxes = forest
     stack[0], size, count = root, 1, 0
     while size:
         size -= 1
         n, sqdist = stack[size], 0.0
         for d in range(boxes.shape[2]):
-            gap = max(boxes[n, 0, d] - boxes[leaf, 1, d], boxes[leaf, 0, d] - boxes[n, 1, d], 0.0)
+            gap = max(boxes[n, 0, d] - box[1, d], box[0, d] - boxes[n, 1, d], 0.0)
             sqdist += gap * gap
         if sqdist <= reach and nodes[n, 3]:
             stack[size], stack[size + 1], size = nodes[n, 3], nodes[n, 3] + 1, size + 2

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from pyg_ctxdiff._checks import check_finite, check_tensor
+from pyg_ctxdiff._checks import check_finite, check_tensor, from_array
 from pyg_ctxdiff._features import widen
 from pyg_ctxdiff.graph.grid import as_sizes, check_shapes
 
@@ -54,6 +54,7 @@ class Images:
 
     def read(self, name: str, values: Any) -> Tensor:
         """Check the caller's value for each pixel, or a lone image's, and return it as `[N]`."""
+        values = from_array(values, self.pixels.device)
         check_tensor(name, values, self.pixels.device)
         if values.shape != self.layout and [values.shape] != self.sizes:
             raise ValueError(

@@ -16,6 +16,7 @@ from pyg_ctxdiff._foreign import split_like
 from pyg_ctxdiff.exceptions import ConvergenceWarning, UnreachedWarning, warn, warn_unused
 from pyg_ctxdiff.graph.adjacency import Adjacency, prepare_for
 from pyg_ctxdiff.graph.halo import reduced
+from pyg_ctxdiff.models.label_propagation import paper
 from pyg_ctxdiff.models.label_propagation.balance import (
     ClassSizes,
     sizes_from_labels,
@@ -30,7 +31,7 @@ from pyg_ctxdiff.models.label_propagation.run import Run, resume
 from pyg_ctxdiff.models.label_propagation.settings import PropagationSettings
 from pyg_ctxdiff.models.label_propagation.task import Outcome, State, Task
 from pyg_ctxdiff.models.labeling.review import Review
-from pyg_ctxdiff.nn import ConsistentDiffusivity, ContextDiffusion
+from pyg_ctxdiff.nn import ConsistentDiffusivity
 from pyg_ctxdiff.nn.diffusion.resolver import (
     bind,
     check_consistent,
@@ -65,10 +66,11 @@ class ContextLabelPropagation(Flux):
         diffusivity: `"smooth"`, `"plain"`, `"local_match"`, a module that maps `(f, edge_index)`
             to a symmetric, non-negative value per edge, or `None` for isotropic diffusion.
         method: `"poisson"`, or `"paper"` for the iteration of Kim et al.: one-hot labels diffuse
-            for `num_steps` steps. That needs `sigma` and `num_steps` tuned to the data.
+            for `num_steps` steps. That needs `num_steps` tuned to the data.
         num_steps: How often q is recomputed: by default 3 times, or 50 for `"paper"`.
         sigma: The `sigma` of a diffusivity given by name: by default 1.25 typical differences
-            across an edge, or a difference in scores of 0.5 for `"paper"`.
+            across an edge, or a difference in scores of 0.5 for `"paper"`. That method does better
+            with `"auto"`, which follows the scores as they spread.
         consistent: A `ConsistentDiffusivity` that refines q. It needs `pos` and `edge_weight`.
         step_size: The length of a step of `"paper"`.
         tol: The solver's residual, relative to the sources.
@@ -92,7 +94,7 @@ class ContextLabelPropagation(Flux):
         *,
         method: str = "poisson",
         num_steps: int | None = None,
-        sigma: float | None = None,
+        sigma: float | str | None = None,
         consistent: ConsistentDiffusivity | None = None,
         step_size: float = 0.5,
         tol: float = 1e-2,
@@ -118,7 +120,12 @@ class ContextLabelPropagation(Flux):
         self.settings = settings or PropagationSettings()
         default_sigma, default_steps = _DEFAULTS[method]
         num_steps = default_steps if num_steps is None else num_steps
-        self.diffusivity = resolve_diffusivity(diffusivity, sigma, default_sigma, fuse=fuse)
+        relative = sigma == "auto" and method == "paper"
+        if sigma == "auto":  # The default method's own σ follows the data already.
+            sigma = paper.SIGMA if relative else None
+        self.diffusivity = resolve_diffusivity(
+            diffusivity, sigma, default_sigma, fuse=fuse, relative=relative
+        )
         self.consistent = check_consistent(consistent, self.diffusivity)
         self.num_steps = check_count("num_steps", num_steps, minimum=0)
         self.step_size = check_positive("step_size", step_size)
@@ -310,18 +317,22 @@ class ContextLabelPropagation(Flux):
     def _paper(
         self, problem: Problem, sizes: ClassSizes, pos: Tensor | None
     ) -> tuple[Tensor, State]:
-        layer = ContextDiffusion(
-            self.diffusivity,
-            num_steps=self.num_steps,
-            step_size=self.step_size,
-            consistent=self.consistent,
-            fuse=self.uses_kernels,
-        )
         part = problem.part
         w = part.weight if self.consistent is None else part.affinity
         f, wq = problem.labels.new_zeros(len(part.nodes), len(problem.classes)), w
         f[problem.labelled] = problem.labels
-        steps = layer.steps(f, part.graph, w, batch=part.components.index, pos=pos)
+        steps = paper.steps(
+            self.diffusivity,
+            self.consistent,
+            self.num_steps,
+            f,
+            part.graph,
+            w,
+            part.components.index,
+            pos,
+            step_size=self.step_size,
+            fuse=self.uses_kernels,
+        )
         for state in self._progress(steps, self.num_steps):
             f, wq = state
         reached = (f > 0).any(1, keepdim=True)
@@ -330,7 +341,9 @@ class ContextLabelPropagation(Flux):
         )
 
     def _bind(self, part: Part, pos: Tensor | None) -> Callable[[Tensor], Tensor]:
-        evaluate = bind(self.diffusivity, self.consistent, part.graph, part.affinity, pos)
+        evaluate = bind(
+            self.diffusivity, self.consistent, part.graph, part.affinity, pos, part.components.index
+        )
         if is_bounded(self.diffusivity):
             return evaluate
         return lambda f: (

@@ -5,9 +5,8 @@ from torch import Tensor
 from torch.nn import Linear, Module
 from torch_geometric.utils import scatter
 
-from pyg_ctxdiff import ops
 from pyg_ctxdiff._features import widen
-from pyg_ctxdiff.graph import Graph, knn, prepare
+from pyg_ctxdiff.graph import Graph
 from pyg_ctxdiff.nn import TMDLayer
 from pyg_ctxdiff.nn.dense import dense_block
 
@@ -23,17 +22,6 @@ class OffsetTMD(Module):
 
     def forward(self, x: Tensor, graph: Graph) -> Tensor:
         return x + self.feed_forward(x - self.tmd(x, self.value(x), graph))
-
-
-def interpolate(x: Tensor, centres: Tensor, pos: Tensor, batch: Tensor) -> Tensor:
-    """Spread the centres' features to all points, from the three nearest, by 1 / distance²."""
-    source, target = knn(pos[centres], pos, 3, batch[centres], batch)
-    values = widen(x)
-    sqdist = (pos[centres[source]] - pos[target]).square().sum(1).to(values.dtype)
-    weight, graph = 1 / (sqdist + 1e-8), prepare(torch.stack([source, target]), len(pos))
-    padded = torch.nn.functional.pad(values, (0, 0, 0, len(pos) - len(x)))
-    total = ops.neighbor_sum(padded, weight, graph)
-    return (total * ops.inverse_degree(weight, graph)[:, None]).to(x.dtype)
 
 
 def pool(x: Tensor, batch: Tensor, num_clouds: int) -> Tensor:

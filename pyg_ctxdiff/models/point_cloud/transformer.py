@@ -18,9 +18,9 @@ from pyg_ctxdiff._checks import (
 )
 from pyg_ctxdiff._features import check_dtype, check_features
 from pyg_ctxdiff.exceptions import warn_unused
-from pyg_ctxdiff.graph import Graph, complete_graph, prepare, radius_graph
-from pyg_ctxdiff.graph.radius import MAX_EDGES
-from pyg_ctxdiff.models.point_cloud.blocks import OffsetTMD, interpolate, pool
+from pyg_ctxdiff.graph import Graph, complete_graph, knn_interpolate, prepare, radius_graph
+from pyg_ctxdiff.graph.within import MAX_EDGES
+from pyg_ctxdiff.models.point_cloud.blocks import OffsetTMD, pool
 from pyg_ctxdiff.models.point_cloud.embedding import NeighborEmbedding
 from pyg_ctxdiff.nn import OffsetAttention
 from pyg_ctxdiff.nn.dense import dense_block
@@ -148,7 +148,7 @@ class PointCloudTransformer(Module):
         clouds = pool(x, batch[centres], num_clouds or count_graphs(batch))
         if self.head == "cloud":
             return self.classify(clouds)
-        local = interpolate(x, centres, pos, batch)
+        local = knn_interpolate(x, pos[centres], pos, batch[centres], batch)
         return self.classify(torch.cat([first, local, clouds[batch]], dim=1))
 
     @torch.no_grad()

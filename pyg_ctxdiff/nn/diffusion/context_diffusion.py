@@ -9,7 +9,7 @@ from torch.nn import Module
 from torch_geometric.nn.inits import reset
 
 from pyg_ctxdiff import ops
-from pyg_ctxdiff._checks import check_batch, check_count, check_positive
+from pyg_ctxdiff._checks import check_batch, check_count, check_positive, check_share
 from pyg_ctxdiff._features import widen
 from pyg_ctxdiff._foreign import has_forward_hooks
 from pyg_ctxdiff.exceptions import warn_unused
@@ -22,6 +22,7 @@ from pyg_ctxdiff.nn.diffusion.resolver import (
     check_consistent,
     is_bounded,
     resolve_diffusivity,
+    warn_if_closed_by,
 )
 from pyg_ctxdiff.nn.diffusion.substeps import plan_substeps
 from pyg_ctxdiff.nn.messages import Flux
@@ -35,7 +36,9 @@ class ContextDiffusion(Flux):
     .. math:: f_i \leftarrow f_i - \frac{\delta}{d_i} \sum_j w_{ij} q_{ij}(f) (f_i - f_j),
         \qquad d_i = \sum_j w_{ij},
 
-    so values even out within a region, but hardly across an edge whose ends already differ.
+    so values even out within a region, but hardly across an edge whose ends already differ. With
+    a `teleport` α, the step ends with :math:`f \leftarrow (1 - \alpha) f + \alpha f^0`, the restart
+    of APPNP (Gasteiger et al., ICLR 2019). In a trained model, use `sigma="auto", teleport=0.1`.
 
     Values never leave their starting range: where a step would overshoot, each graph of `batch`
     splits it into as many substeps as it needs. Edges count as in `AnisotropicLaplacian`. A step
@@ -48,7 +51,10 @@ class ContextDiffusion(Flux):
             `(f, edge_index)` to a non-negative value per edge, or `None` for isotropic diffusion.
         num_steps: The number of steps, T.
         step_size: The length of a step, δ. At 1, a checkerboard would never decay.
-        sigma: The `sigma` of a diffusivity given by name, in the units of `f`.
+        sigma: The `sigma` of a diffusivity given by name, in the units of `f`. It warns if that
+            closes the edges. With `"auto"`, it follows the differences in each graph of `batch`.
+        teleport: The share α of the start that each step mixes back in, so that any number of
+            steps keeps a node's own values in play.
         update_every: Recompute q every so many steps. With `None` it is computed once, and the
             flow is linear.
         consistent: A `ConsistentDiffusivity` that refines q. It needs `pos` and `edge_weight`.
@@ -69,13 +75,16 @@ class ContextDiffusion(Flux):
         tensor([1.1000, 1.1000, 9.1000, 9.1000])
     """
 
+    teleport = 0.0
+
     def __init__(
         self,
         diffusivity: str | Module | None = None,
         *,
         num_steps: int,
         step_size: float = 0.5,
-        sigma: float = 1.0,
+        sigma: float | str = 1.0,
+        teleport: float = 0.0,
         update_every: int | None = 1,
         consistent: ConsistentDiffusivity | None = None,
         learn_sigma: bool = False,
@@ -94,6 +103,7 @@ class ContextDiffusion(Flux):
             update_every = check_count("update_every", update_every)
         self.update_every = update_every
         self.checkpoint = checkpoint
+        self.teleport = check_share("teleport", teleport, or_zero=True)
         self._step_size = check_positive("step_size", step_size)
         if learn_step_size and step_size >= 1:
             raise ValueError(f"a learned 'step_size' must start below 1 (got {step_size})")
@@ -175,12 +185,17 @@ class ContextDiffusion(Flux):
         warn_unused("without 'consistent'", pos=pos is not None and self.consistent is None)
         if batch is not None:
             batch = check_batch("batch", batch, x.size(0), x.device)
-        q = bind(self.diffusivity, self.consistent, graph, w, pos)
+        q = bind(self.diffusivity, self.consistent, graph, w, pos, batch)
+        warn_if_closed_by(self.diffusivity, x, graph)
         rate = self.step_size * ops.inverse_degree(w, graph)
         safe = self._step_size <= 1 and is_bounded(self.diffusivity) and self.consistent is None
+        start = x
+
+        def restart(x: Tensor) -> Tensor:
+            return x.lerp(start, self.teleport) if self.teleport else x
 
         if safe and not keep_weights and (kernel := self._one_kernel(x, w, rate, graph)):
-            return lambda index, x, wq: (kernel(x), wq), x, w
+            return lambda index, x, wq: (restart(kernel(x)), wq), x, w
 
         def step(index: int, x: Tensor, wq: Tensor) -> State:
             if self.diffusivity is not None and index % (self.update_every or self.num_steps) == 0:
@@ -189,7 +204,7 @@ class ContextDiffusion(Flux):
             for share in shares:
                 flux = self.propagate(graph, f=x, weight=wq)
                 x = torch.addcmul(x, share[:, None], flux, value=-1)
-            return x, wq
+            return restart(x), wq
 
         return step, x, w
 
@@ -198,7 +213,7 @@ class ContextDiffusion(Flux):
     ) -> Callable[[Tensor], Tensor] | None:
         """A kernel for a whole step, if there is one and nothing needs to see its parts."""
         q = self.diffusivity
-        if not (isinstance(q, PlainDiffusivity) and self.update_every == 1):
+        if not (isinstance(q, PlainDiffusivity) and not q.relative and self.update_every == 1):
             return None
         unseen = self.uses_kernels and q.uses_kernels and not has_forward_hooks(q)
         return plain_step(x, w, rate, q.sigma, graph) if unseen else None

@@ -7,11 +7,14 @@ import math
 import torch
 from torch import Tensor
 
-from pyg_ctxdiff._checks import check_finite, check_positive
+from pyg_ctxdiff._checks import check_batch, check_finite
 from pyg_ctxdiff._features import as_matrix, widen
 from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, prepare_for
+from pyg_ctxdiff.nn.diffusion.width import check_sigma, mean_over_edges
 from pyg_ctxdiff.nn.messages import SquaredDistance
 from pyg_ctxdiff.nn.numerics import gaussian
+
+_AUTO = 2.0  # In typical differences. Most edges stay open, and one twice as rough as this closes.
 
 
 class Diffusivity(SquaredDistance):
@@ -22,7 +25,10 @@ class Diffusivity(SquaredDistance):
     edge's two ends, and sums over neighbours only with `ops`, also works on a sharded graph.
 
     Args:
-        sigma: The difference in `f` at which an edge starts to close.
+        sigma: The difference in `f` at which an edge starts to close. `"auto"` stands for 2, with
+            `relative`.
+        relative: Count `sigma` in typical differences: the root mean square across the edges of
+            each graph of `batch`, loops aside. Then the units and the width of `f` do not matter.
         learn_sigma: Make `sigma` the start of a trained parameter.
         fuse: Use the fused kernels, not `edge_update`.
 
@@ -34,11 +40,19 @@ class Diffusivity(SquaredDistance):
         tensor([0.5000])
     """
 
-    def __init__(self, sigma: float, *, learn_sigma: bool = False, fuse: bool = True) -> None:
+    relative = False
+
+    def __init__(
+        self,
+        sigma: float | str,
+        *,
+        relative: bool = False,
+        learn_sigma: bool = False,
+        fuse: bool = True,
+    ) -> None:
         super().__init__(fuse)
-        self._sigma = check_positive("sigma", sigma)
-        if not 1e-15 <= sigma <= 1e15:
-            raise ValueError(f"'sigma' must lie between 1e-15 and 1e15 (got {sigma}); rescale 'f'")
+        self.relative = check_sigma(sigma) == "auto" or relative
+        self._sigma = _AUTO if isinstance(sigma, str) else float(sigma)
         self.log_sigma = torch.nn.Parameter(torch.empty(())) if learn_sigma else None
         self.reset_parameters()
 
@@ -52,17 +66,32 @@ class Diffusivity(SquaredDistance):
         """The current σ, as a tensor if it is learned."""
         return self._sigma if self.log_sigma is None else widen(self.log_sigma).exp()
 
-    def forward(self, f: Tensor, edge_index: Adjacency, *, _trusted: bool = False) -> Tensor:
+    def forward(
+        self,
+        f: Tensor,
+        edge_index: Adjacency,
+        *,
+        batch: Tensor | None = None,
+        _trusted: bool = False,
+    ) -> Tensor:
         x = as_matrix("f", f)
         if not _trusted:  # A step loop has checked its values once, and must not synchronise.
             x = check_finite("f", x)
+            batch = None if batch is None else check_batch("batch", batch, len(x), x.device)
         graph = prepare_for(x, edge_index)
-        similarity = gaussian(self.edge_updater(graph, x=x), self.sigma)
-        return self.from_similarity(similarity, x, graph).to(f.dtype)
+        sqdist = self.edge_updater(graph, x=x)
+        if self.relative:
+            unit = mean_over_edges(sqdist, graph, batch)
+            unit = unit.where(unit > torch.finfo(unit.dtype).tiny ** 0.5, 1).rsqrt()
+            x, sqdist = x * unit[:, None], sqdist * unit.square()[graph.edge_index[1]]
+        return self.from_similarity(gaussian(sqdist, self.sigma), x, graph).to(f.dtype)
 
     def from_similarity(self, q: Tensor, f: Tensor, graph: Graph) -> Tensor:
-        """The diffusivity `[E]`, from the similarities `q` `[E]` and the values `f` `[N, C]`."""
+        """The diffusivity `[E]`, from the similarities `q` `[E]` and the values `f` `[N, C]`.
+
+        `f` is in the units of `self.sigma`.
+        """
         return q
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}(sigma={self.sigma:g})"
+        return f"{type(self).__name__}(sigma={self.sigma:g}{', relative=True' * self.relative})"

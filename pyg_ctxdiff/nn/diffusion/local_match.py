@@ -22,7 +22,8 @@ class LocalMatchDiffusivity(Diffusivity):
     O(C deg i deg j) time, and memory is O(N C + E). It has first derivatives only.
 
     Args:
-        sigma: The difference in `f` at which an edge starts to close.
+        sigma: The difference in `f` at which an edge starts to close, or `"auto"`.
+        relative: Count `sigma` in typical differences, as `Diffusivity` says.
         learn_sigma: Make `sigma` the start of a trained parameter.
         max_pairs: Refuse a graph on which more pairs (k, l) than this would be compared. A CPU core
             compares about 10⁹ a second.
@@ -40,9 +41,15 @@ class LocalMatchDiffusivity(Diffusivity):
     """
 
     def __init__(
-        self, sigma: float, *, learn_sigma: bool = False, max_pairs: int = 10**10, fuse: bool = True
+        self,
+        sigma: float | str,
+        *,
+        relative: bool = False,
+        learn_sigma: bool = False,
+        max_pairs: int = 10**10,
+        fuse: bool = True,
     ) -> None:
-        super().__init__(sigma, learn_sigma=learn_sigma, fuse=fuse)
+        super().__init__(sigma, relative=relative, learn_sigma=learn_sigma, fuse=fuse)
         self.max_pairs = check_count("max_pairs", max_pairs)
 
     def from_similarity(self, q: Tensor, f: Tensor, graph: Graph) -> Tensor:

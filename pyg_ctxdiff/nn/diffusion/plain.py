@@ -11,7 +11,8 @@ class PlainDiffusivity(Diffusivity):
     It takes any graph, in O(E C) time and O(N C + E) memory.
 
     Args:
-        sigma: The difference in `f` at which an edge starts to close.
+        sigma: The difference in `f` at which an edge starts to close, or `"auto"`.
+        relative: Count `sigma` in typical differences, as `Diffusivity` says.
         learn_sigma: Make `sigma` the start of a trained parameter.
         fuse: Use the fused kernels, not `edge_update`.
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from pyg_ctxdiff._checks import check_choice, check_edge_values, check_positive
+from pyg_ctxdiff._checks import check_choice, check_edge_values
 from pyg_ctxdiff.exceptions import warn_unused
 from pyg_ctxdiff.graph import Graph
 from pyg_ctxdiff.graph.adjacency import as_edge_index
@@ -16,6 +16,7 @@ from pyg_ctxdiff.nn.diffusion.diffusivity import Diffusivity
 from pyg_ctxdiff.nn.diffusion.local_match import LocalMatchDiffusivity
 from pyg_ctxdiff.nn.diffusion.plain import PlainDiffusivity
 from pyg_ctxdiff.nn.diffusion.smooth import SmoothDiffusivity
+from pyg_ctxdiff.nn.diffusion.width import check_sigma, warn_if_closed
 
 _BY_NAME = {
     "plain": PlainDiffusivity,
@@ -26,13 +27,14 @@ _BY_NAME = {
 
 def resolve_diffusivity(
     choice: str | Module | None,
-    sigma: float | None,
+    sigma: float | str | None,
     default: float,
     *,
     fuse: bool,
     learn_sigma: bool = False,
+    relative: bool = False,
 ) -> Module | None:
-    sigma = check_positive("sigma", default if sigma is None else sigma)
+    sigma = check_sigma(default if sigma is None else sigma)
     if isinstance(choice, ConsistentDiffusivity):
         raise TypeError("a ConsistentDiffusivity refines a 'diffusivity'; pass it as 'consistent'")
     if choice is None or isinstance(choice, Module):
@@ -41,7 +43,7 @@ def resolve_diffusivity(
         warn_unused("unless the diffusivity is given by name", sigma=sigma != default)
         return choice
     layer = _BY_NAME[check_choice("diffusivity", choice, _BY_NAME)]
-    return layer(sigma, learn_sigma=learn_sigma, fuse=fuse)
+    return layer(sigma, relative=relative, learn_sigma=learn_sigma, fuse=fuse)
 
 
 def check_consistent(consistent: Any, diffusivity: Module | None) -> ConsistentDiffusivity | None:
@@ -57,12 +59,23 @@ def is_bounded(diffusivity: Module | None) -> bool:
     return diffusivity is None or type(diffusivity) in tuple(_BY_NAME.values())
 
 
+def warn_if_closed_by(diffusivity: Module | None, f: Tensor, graph: Graph) -> None:
+    """Only our own diffusivities are known to fall with the similarity."""
+    if (
+        isinstance(diffusivity, Diffusivity)
+        and is_bounded(diffusivity)
+        and not diffusivity.relative
+    ):
+        warn_if_closed(f, graph, diffusivity.sigma)
+
+
 def bind(
     diffusivity: Module | None,
     consistent: ConsistentDiffusivity | None,
     graph: Graph,
     w: Tensor,
     pos: Tensor | None,
+    batch: Tensor | None = None,
 ) -> Callable[[Tensor], Tensor]:
     """Return q as a function of f.
 
@@ -74,7 +87,7 @@ def bind(
         if diffusivity is None:
             return torch.ones_like(w)
         if type(diffusivity).forward is Diffusivity.forward:
-            q = diffusivity(f, graph, _trusted=True)
+            q = diffusivity(f, graph, batch=batch, _trusted=True)
         else:
             q = diffusivity(f, as_edge_index(graph))
         if not is_bounded(diffusivity):

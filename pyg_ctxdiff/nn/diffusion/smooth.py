@@ -21,7 +21,8 @@ class SmoothDiffusivity(Diffusivity):
     O(C + min(deg i, deg j)) time, so hubs are harmless. Memory is O(N C + E).
 
     Args:
-        sigma: The difference in `f` at which an edge starts to close.
+        sigma: The difference in `f` at which an edge starts to close, or `"auto"`.
+        relative: Count `sigma` in typical differences, as `Diffusivity` says.
         learn_sigma: Make `sigma` the start of a trained parameter.
         fuse: Use the fused kernels, not `edge_update`, for q(i, j).
 

@@ -1,0 +1,166 @@
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+from torch.nn import ReLU, Sequential
+from torch.nn.functional import pad
+from torch_geometric.nn import Linear
+from torch_geometric.nn.inits import reset
+from torch_geometric.utils import scatter
+
+from pyg_ctxdiff import ops
+from pyg_ctxdiff._checks import check_count
+from pyg_ctxdiff._features import check_features, weight_dtype
+from pyg_ctxdiff.graph.adjacency import Adjacency, Graph
+from pyg_ctxdiff.nn.base import FusedMessagePassing
+from pyg_ctxdiff.nn.sizes import check_width, check_widths, project
+
+
+class OffsetAttentionConv(FusedMessagePassing):
+    r"""Offset attention (Guo et al., *PCT*, 2021) as a convolution, with heads and edge features:
+
+    .. math:: x'_i = W_o x_i + a_i + \mathrm{MLP}(W_o x_i - a_i), \qquad
+        a_i = \big\Vert_h \sum_j \alpha^h_{ij} (W^h_v x_j + U^h_v e_{ij}),
+
+    .. math:: \alpha^h_{ij} = \operatorname{softmax}_j
+        \big(W^h_q x_i \cdot (W^h_k x_j + U^h_k e_{ij}) / \sqrt{d}\big).
+
+    Each head is d = ⌈`out_channels` / `heads`⌉ wide, and channels beyond `out_channels` are added to
+    the first ones. The MLP has one hidden layer and no batch statistics, and starts at 0. No
+    self-loops are added, since a node's own features have their own path. With C output channels
+    and D edge features, it costs O(E (C + `heads` D)) time beside the linear maps, and
+    O(N C + E `heads` D) memory.
+
+    Args:
+        in_channels: The width of `x`, or a pair: that of the sources and of the targets. With -1,
+            the first call sets it.
+        out_channels: The width of the result, whatever the number of heads.
+        heads: The number of heads.
+        edge_dim: The width D of `edge_attr`, or -1. A sparse matrix's values can stand in for it.
+        fuse: Use the fused kernels, not `message`.
+
+    Shapes:
+        - **input:** `x` `[N, in_channels]` or a pair (sources, targets), `edge_index` `[2, E]`,
+          `edge_attr` `[E, D]`
+        - **output:** `[targets, out_channels]`; with `return_attention_weights`, also the edges
+          `[2, E]` and their weights `[E, heads]`
+
+    Example:
+        >>> users, items, bought = torch.randn(3, 8), torch.randn(2, 5), torch.tensor([[2], [0]])
+        >>> OffsetAttentionConv(-1, 16, heads=4)((users, items), bought).shape
+        torch.Size([2, 16])
+    """
+
+    def __init__(
+        self,
+        in_channels: int | tuple[int, int],
+        out_channels: int,
+        *,
+        heads: int = 1,
+        edge_dim: int | None = None,
+        fuse: bool = True,
+    ) -> None:
+        super().__init__(fuse)
+        source, target = check_widths(in_channels)
+        self.in_channels, self.out_channels = in_channels, check_count("out_channels", out_channels)
+        self.heads = check_count("heads", heads)
+        self.edge_dim = None if edge_dim is None else check_width("edge_dim", edge_dim)
+        width = -(-out_channels // heads) * heads
+        self.own, self.query = Linear(target, out_channels), Linear(target, width)
+        self.key, self.value = Linear(source, width, False), Linear(source, width, False)
+        self.edge = None if edge_dim is None else Linear(edge_dim, 2 * width, False)
+        hidden = max(out_channels, 16)
+        self.mlp = Sequential(Linear(out_channels, hidden), ReLU(), Linear(hidden, out_channels))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        for module in (self.own, self.query, self.key, self.value, self.edge, self.mlp):
+            reset(module)
+        for parameter in self.mlp[-1].parameters():
+            torch.nn.init.zeros_(parameter)
+
+    def forward(
+        self,
+        x: Tensor | tuple[Tensor, Tensor],
+        edge_index: Adjacency,
+        edge_attr: Tensor | None = None,
+        *,
+        return_attention_weights: bool | None = None,
+    ) -> Tensor | tuple[Tensor, tuple[Tensor, Tensor]]:
+        source, target, graph = self.read_pair(x, edge_index)
+        own = project(self.own, "x", target, len(target))
+        query, key, value = (
+            project(linear, "x", rows, graph.num_nodes).unflatten(1, (self.heads, -1))
+            for linear, rows in ((self.query, target), (self.key, source), (self.value, source))
+        )
+        attr, for_keys, for_values = self._read_edges(edge_attr, graph, target, value)
+
+        logits = self.edge_updater(graph, query=query, key=key)
+        if attr is not None:  # q · U e = Uᵀ q · e, so no edge needs all channels.
+            taste = torch.einsum("nhc,dhc->nhd", query, for_keys).to(attr.dtype)
+            logits = logits + (taste[graph.edge_index[1]] * attr[:, None]).sum(2)
+        scale = query.size(2) ** -0.5
+        alpha = torch.stack([ops.edge_softmax(head * scale, graph) for head in logits.unbind(1)])
+
+        sums = self.propagate(graph, value=value, alpha=alpha.T, attr=attr)[: len(target)]
+        sums = sums.unflatten(1, (self.heads, -1))
+        attended = sums[:, :, : value.size(2)]
+        if attr is not None:
+            attended = attended + torch.einsum(
+                "nhd,dhc->nhc", sums[:, :, value.size(2) :], for_values
+            )
+        attended = self._fold(attended.flatten(1))
+        out = self.mlp((own - attended).to(weight_dtype(self, own)))
+        out = (own + attended + out).to(target.dtype)
+        weights = graph.edge_index, alpha.T.to(out.dtype)
+        return (out, weights) if return_attention_weights else out
+
+    def edge_update(self, query_i: Tensor, key_j: Tensor) -> Tensor:
+        return (query_i * key_j).sum(2)
+
+    def fused_edge_update(self, graph: Graph, query: Tensor, key: Tensor) -> Tensor:
+        heads = zip(query.unbind(1), key.unbind(1), strict=True)
+        return torch.stack([ops.edge_dot(*pair, graph) for pair in heads]).T
+
+    def message(self, value_j: Tensor, alpha: Tensor, attr: Tensor | None) -> Tensor:
+        if attr is not None:
+            value_j = torch.cat([value_j, attr[:, None].expand(-1, self.heads, -1)], 2)
+        return (alpha[:, :, None] * value_j).flatten(1)
+
+    def message_and_aggregate(
+        self, graph: Graph, value: Tensor, alpha: Tensor, attr: Tensor | None
+    ) -> Tensor:
+        parts = []
+        for values, weight in zip(value.unbind(1), alpha.unbind(1), strict=True):
+            parts.append(ops.neighbor_sum(values, weight, graph))
+            if attr is not None:
+                parts.append(scatter(weight[:, None] * attr, graph.edge_index[1], 0, len(value)))
+        return torch.cat(parts, 1)
+
+    def _fold(self, joined: Tensor) -> Tensor:
+        """Wrap the channels beyond `out_channels` round, so that every head counts."""
+        if joined.size(1) == self.out_channels:
+            return joined
+        joined = pad(joined, (0, -joined.size(1) % self.out_channels))
+        return joined.unflatten(1, (-1, self.out_channels)).sum(1)
+
+    def _read_edges(
+        self, attr: Tensor | None, graph: Graph, x: Tensor, value: Tensor
+    ) -> tuple[Tensor | None, ...]:
+        """The features `[E, D]`, and their maps to the keys and to the values `[D, heads, d]`."""
+        if self.edge is None:
+            if attr is not None:
+                raise ValueError("'edge_attr' was given, but the layer has no 'edge_dim'")
+            return None, None, None
+        attr = graph.edge_weight if attr is None else attr
+        attr = attr[:, None] if isinstance(attr, Tensor) and attr.dim() == 1 else attr
+        attr = check_features("edge_attr", attr, None, x.device)
+        if len(attr) != graph.num_edges:
+            raise ValueError(f"'edge_attr' must have {graph.num_edges} rows (got {len(attr)})")
+        project(self.edge, "edge_attr", attr[:0].to(x.dtype), 0)  # It checks or sets the width.
+        maps = self.edge.weight.T.unflatten(1, (2, self.heads, -1)).to(value.dtype)
+        return attr.to(value.dtype), *maps.unbind(1)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, heads={self.heads})"
