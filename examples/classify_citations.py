@@ -9,9 +9,9 @@ from torch.nn.functional import cross_entropy, dropout, normalize
 from torch_geometric.datasets import Planetoid
 from torch_geometric.explain import Explainer, GNNExplainer
 
-from pyg_ctxdiff import inspection
+from pyg_ctxdiff import inspection, ops
 from pyg_ctxdiff.graph import prepare
-from pyg_ctxdiff.nn import ContextDiffusion
+from pyg_ctxdiff.nn import ContextDiffusion, PlainDiffusivity
 
 
 class BagOfWordsMLP(torch.nn.Module):
@@ -35,16 +35,22 @@ class BagOfWordsMLP(torch.nn.Module):
 
 
 class Net(torch.nn.Module):
-    def __init__(self, num_words, num_classes):
+    def __init__(self, num_words, num_classes, teleport=0.1, diffusivity=None):
         super().__init__()
         self.mlp = BagOfWordsMLP(num_words, num_classes)
         self.diffusion = ContextDiffusion(
-            "plain", num_steps=8, step_size=0.9, sigma=8.0, update_every=4
+            diffusivity or PlainDiffusivity("auto"),
+            num_steps=10,
+            step_size=0.9,
+            teleport=teleport,
+            update_every=None,
         )
 
     def forward(self, x, edge_index, edge_weight):
-        # The mean over time keeps a paper's own words in play.
-        return self.diffusion.trajectory(self.mlp(x), edge_index, edge_weight).mean(0)
+        # As in GCN and APPNP, a paper with many citations counts less in each of them.
+        graph = prepare(edge_index, x.size(0))
+        scale = ops.edge_sum(edge_weight, graph).clamp(min=1e-6).sqrt()[:, None]
+        return self.diffusion(self.mlp(x) / scale, graph, edge_weight) * scale
 
 
 def similarity(x, edge_index):

@@ -119,6 +119,12 @@ def test_classify_citations(run, monkeypatch):
     assert "→ 2 " in output
 
 
+@pytest.mark.slow
+def test_segment_points(run):
+    assert percentages(run("segment_points.py", "--steps", 150))[0] > 80
+    assert plt.imread("segments.png").std() > 0
+
+
 def save_rods_and_discs():
     rng, y = np.random.default_rng(0), np.arange(64) % 2
     pos = rng.normal(size=(64, 48, 3)) * np.array([[1, 0.1, 0.1], [1, 1, 0.1]])[y, None]

@@ -1,34 +1,24 @@
-"""An MLP with ContextDiffusion against GCN and APPNP, on clean and on noisy citation graphs."""
+"""An MLP with ContextDiffusion against APPNP, on clean and on noisy citation graphs."""
 
 import statistics
 import sys
 import warnings
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import common
 import torch
-from torch.nn.functional import dropout, normalize
-from torch_geometric.nn import APPNP, SimpleConv
+from torch.nn.functional import normalize
+from torch_geometric.nn import APPNP
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.utils import remove_self_loops, to_undirected
 
 from pyg_ctxdiff.graph import prepare
+from pyg_ctxdiff.nn import ContextDiffusion, PlainDiffusivity
 
 sys.path.append(str(Path(__file__).parents[1]))
 from classify_citations import BagOfWordsMLP, Net, similarity, train
-
-
-class GCN(torch.nn.Module):
-    """GCNConv's two layers, with the first product sparse as in the other models."""
-
-    def __init__(self, num_words, num_classes, hidden):
-        super().__init__()
-        self.mlp, self.conv = BagOfWordsMLP(num_words, num_classes, hidden), SimpleConv()
-
-    def forward(self, x, *edges):
-        hidden = self.conv(self.mlp.embed(x), *edges).relu()
-        return self.conv(self.mlp.out(dropout(hidden, 0.5, self.training)), *edges)
 
 
 class PageRank(torch.nn.Module):
@@ -43,25 +33,21 @@ class PageRank(torch.nn.Module):
         return self.conv(self.mlp(x), *edges)
 
 
-def gcn(hidden, edge_index, weight, n):
-    return partial(GCN, hidden=hidden), gcn_norm(edge_index, None, n)
+def appnp(power, alpha, edge_index, weight, n):
+    weight = weight**power
+    return partial(PageRank, alpha=alpha), gcn_norm(edge_index, weight / weight.mean(), n)
 
 
-def appnp(alpha, edge_index, weight, n, weighted=False):
-    weight = weight / weight.mean() if weighted else None
-    return partial(PageRank, alpha=alpha), gcn_norm(edge_index, weight, n)
+def ours(power, teleport, sigma, edge_index, weight, n):
+    net = partial(Net, teleport=teleport, diffusivity=PlainDiffusivity(sigma, relative=True))
+    return net, (prepare(edge_index, n), weight**power)
 
 
-def ours(power, edge_index, weight, n):
-    return Net, (prepare(edge_index, n), weight**power)
-
-
-# Each model has one option, which the validation nodes choose.
+# Each model has four settings, among which the validation nodes choose.
 MODELS = {
-    "GCN": (gcn, (16, 64)),
-    "APPNP": (appnp, (0.1, 0.25)),
-    "APPNP on our weights": (partial(appnp, weighted=True), (0.1, 0.25)),
-    "Ours": (ours, (1, 2)),
+    "APPNP": (appnp, [(0, 0.05), (0, 0.1), (0, 0.2), (0, 0.3)]),
+    "APPNP on our weights": (appnp, [(0.5, 0.1), (1, 0.1), (1, 0.2), (2, 0.1)]),
+    "Ours": (ours, [(0.5, 0.1, 4), (1, 0.1, 4), (1, 0.1, 2), (1.5, 0.15, 2)]),
 }
 
 
@@ -75,7 +61,7 @@ def compare(data, noise):
 
     def run(build, option, seed):
         torch.manual_seed(seed)
-        make, edges = build(option, *graphs[seed])
+        make, edges = build(*option, *graphs[seed])
         return train(make(x.size(1), int(data.y.max()) + 1), data, (x, *edges))
 
     for build, options in MODELS.values():
@@ -86,10 +72,44 @@ def compare(data, noise):
         yield f"{statistics.mean(scores):.1f} ± {statistics.stdev(scores):.1f}"
 
 
+class QuickStart(torch.nn.Module):
+    def __init__(self, data, spread):
+        super().__init__()
+        self.linear, self.spread = torch.nn.Linear(data.num_features, int(data.y.max()) + 1), spread
+
+    def forward(self, x, edge_index):
+        return self.spread(self.linear(x), edge_index)
+
+
+def quick_start(data):
+    """The quick start's network as it stands, with nothing tuned, on the words as they come."""
+    layers = {
+        "APPNP": partial(APPNP, alpha=0.1),
+        "sigma=1": lambda n: ContextDiffusion("plain", num_steps=n),
+        "auto, teleport": lambda n: ContextDiffusion(
+            "plain", num_steps=n, sigma="auto", teleport=0.1
+        ),
+    }
+    common.header("Steps", *layers)
+    for num_steps, seeds in ((10, 5), (256, 1)):
+        scores = []
+        for layer, seed in product(layers.values(), range(seeds)):
+            torch.manual_seed(seed)
+            model = QuickStart(data, layer(num_steps))
+            scores.append(100 * train(model, data, (data.x, data.edge_index), epochs=50)[1])
+        common.row(num_steps, *torch.tensor(scores).view(-1, seeds).mean(1).tolist())
+
+
 if __name__ == "__main__":
-    folder = common.parser(__doc__).parse_args().data
+    parser = common.parser(__doc__)
+    parser.add_argument(
+        "--quick-start", action="store_true", help="try its network on Cora instead"
+    )
+    args = parser.parse_args()
     warnings.simplefilter("ignore")
-    datasets = {name: common.load_planetoid(folder, name) for name in ("Cora", "CiteSeer")}
+    datasets = {name: common.load_planetoid(args.data, name) for name in ("Cora", "CiteSeer")}
+    if args.quick_start:
+        sys.exit(quick_start(datasets["Cora"]))
     common.header("Test accuracy, %", *MODELS)
     for name, data in datasets.items():
         common.row(name, *compare(data, 0))

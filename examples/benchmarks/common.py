@@ -63,12 +63,12 @@ def load_planetoid(folder, name):
         return Planetoid(root, name)[0]
 
 
-def draws(y, per_class, count=10):
+def draws(y, per_class, count=10, first=0):
     """The labelled nodes of each draw. Seeds below 1000 are kept for reporting, never tuning."""
     members = [np.flatnonzero(y.cpu() == c) for c in y.unique().tolist()]
     return [
         torch.tensor(np.concatenate([rng.choice(m, per_class, replace=False) for m in members]))
-        for rng in map(np.random.default_rng, range(count))
+        for rng in map(np.random.default_rng, range(first, first + count))
     ]
 
 

@@ -1,6 +1,7 @@
 """The consistent diffusivity: its cost, its fit, its convergence, and what it does to labels."""
 
 import warnings
+from itertools import product
 from statistics import geometric_mean
 
 import common
@@ -89,6 +90,50 @@ def convergence(args):
     plt.savefig(args.out, dpi=80, bbox_inches="tight")
 
 
+def uneven_surface(seed, count=3000):
+    """A curved sheet, sampled nine times as densely at one end as at the other."""
+    torch.manual_seed(seed)
+    u, v = (1 + 80 * torch.rand(count)).sqrt().sub(1) / 8, torch.rand(count)
+    pos = torch.stack([(3 * u).cos() / 3, (3 * u).sin() / 3, v], dim=1)
+    signals = {"Step": (u + v > 1.1).float(), "Stripes": (0.5 + 0.5 * (30 * (v + 0.3 * u)).sin())}
+    return pos, nn.KNNAffinity(16)(pos), signals, torch.randn(count)
+
+
+def surface(args):
+    """Denoising where the method's assumption holds. Each kind is tuned on one more sample."""
+    samples = [uneven_surface(seed) for seed in (1000, *range(5))]
+
+    def errors(sample, signal, noise, name, **options):
+        pos, graph, signals, jitter = sample
+        layer = nn.ContextDiffusion(name, num_steps=40, step_size=0.25, **options)
+        f = signals[signal] + noise * jitter
+        states = layer.trajectory(f, *graph, pos=layer.consistent and pos)
+        return (states - signals[signal]).square().mean(1).sqrt()
+
+    def tuned(task, settings):
+        curves = torch.stack([errors(samples[0], *task, **options) for options in settings])
+        best, steps = divmod(int(curves.argmin()), curves.size(1))
+        return sum(errors(s, *task, **settings[best])[steps].item() for s in samples[1:]) / 5
+
+    free = [
+        {"name": "plain", "sigma": sigma, "update_every": every}
+        for sigma in (0.1, 0.15, 0.25, 0.4, 0.6, 1.0)
+        for every in (4, None)
+    ]
+    kinds = [{"name": None}], free, [o | {"consistent": nn.ConsistentDiffusivity(2)} for o in free]
+    common.header("RMS error: signal, noise", "Isotropic", "Free", "Consistent")
+    for task in product(("Step", "Stripes"), (0.1, 0.3)):
+        common.row("{}, {}".format(*task), *(tuned(task, kind) for kind in kinds), digits=3)
+
+    pos, (edges, w), signals, _ = samples[1]
+    q = nn.PlainDiffusivity(0.3)(signals["Step"], edges)
+    across, fitted = q < 0.5, nn.ConsistentDiffusivity(2)(pos, edges, w, q)
+    beside = torch.isin(edges, edges[1, across]).all(0) & ~across
+    common.header("Mean q at a clean step", "Free", "Consistent")
+    for title, chosen in (("Across it", across), ("Beside it", beside)):
+        common.row(title, q[chosen].mean().item(), fitted[chosen].mean().item(), digits=2)
+
+
 def labels(args):
     dims, table = (None, 2), []
     common.header("Error, %", "Smooth", *(f"Consistent, dim {dim}" for dim in dims[1:]))
@@ -110,7 +155,7 @@ def labels(args):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (cost, convergence, labels)}
+    parts = {part.__name__: part for part in (cost, convergence, surface, labels)}
     parser = common.parser(__doc__)
     parser.add_argument("--only", choices=parts)
     parser.add_argument("--out", default="convergence.png")

@@ -104,6 +104,22 @@ CASES = [
         "OffsetAttention", nn.OffsetAttention, "x edge_index", dense=dense.attention, rough="grad"
     ),
     Case(
+        "ContextDiffusion auto",
+        _fixed(nn.ContextDiffusion, "plain", num_steps=2, sigma="auto", teleport=0.1),
+        "x edge_index edge_weight",
+    ),
+    Case(
+        "ContextDiffusionConv",
+        lambda channels, fuse: nn.ContextDiffusionConv(channels, channels, fuse=fuse),
+        "x edge_index edge_weight",
+    ),
+    Case(
+        "OffsetAttentionConv",
+        lambda c, fuse: nn.OffsetAttentionConv(c, c, heads=2, edge_dim=2, fuse=fuse),
+        "x edge_index edge_attr",
+        rough="grad",
+    ),
+    Case(
         "TMDLayer",
         nn.TMDLayer,
         "x edge_index",
