@@ -135,7 +135,9 @@ def main():
     training, test = load(args.data)
     args.out.parent.mkdir(parents=True, exist_ok=True)
     episodes = Episodes(*test, 200, way=5, queries=5, concentration=2)
-    model = FewShotEGNN(128, encoder=Encoder(args.bfloat16), tmd=args.tmd).to(args.device)
+    model = FewShotEGNN(128, encoder=Encoder(args.bfloat16), tmd=args.tmd, propagate=True).to(
+        args.device
+    )
     name = Path(args.data or "digits").stem + "-tmd" * args.tmd
     checkpoint = args.checkpoint or Path(f"{name}-few-shot.pt")
     fit(model, *training, args.device, epochs=args.epochs, checkpoint=checkpoint)

@@ -114,6 +114,31 @@ def accuracy(folder, sets):
         common.row(name, *cells)
 
 
+def untuned(folder):
+    """Two layers on Cora, with the usual settings of PyG's examples. Nothing was tuned on this."""
+    data = common.load_planetoid(folder, "Cora")
+    convs = GCNConv, SAGEConv, ContextDiffusionConv, GATv2Conv, TransformerConv, OffsetAttentionConv
+    common.header("Cora", "Test accuracy, %")
+    for conv in convs:
+        scores = []
+        for seed in range(5):
+            torch.manual_seed(seed)
+            model, history = Plain(conv, data.num_features, 7, 0.5), []
+            optimizer = torch.optim.Adam(model.parameters(), lr=0.01, weight_decay=5e-4)
+            for _ in range(50):
+                optimizer.zero_grad()
+                logits = model.train()(data.x, data.edge_index)
+                cross_entropy(logits[data.train_mask], data.y[data.train_mask]).backward()
+                optimizer.step()
+                with torch.no_grad():
+                    logits = model.eval()(data.x, data.edge_index)
+                history.append(
+                    [score(logits[m], data.y[m]) for m in (data.val_mask, data.test_mask)]
+                )
+            scores.append(max(history, key=lambda pair: pair[0])[1])
+        common.row(conv.__name__, f"{statistics.mean(scores):.1f} ± {statistics.stdev(scores):.1f}")
+
+
 LAYERS = {
     "ContextDiffusionConv": partial(ContextDiffusionConv, 64, 64),
     "OffsetAttentionConv": partial(OffsetAttentionConv, 64, 64),
@@ -151,10 +176,12 @@ def cost():
 
 if __name__ == "__main__":
     parser = common.parser(__doc__)
-    parser.add_argument("--only", choices=["accuracy", "cost"])
+    parser.add_argument("--only", choices=["accuracy", "untuned", "cost"])
     parser.add_argument("--sets", nargs="+", default=SETS)
     args = parser.parse_args()
-    if args.only != "cost":
+    if args.only in (None, "accuracy"):
         accuracy(args.data, args.sets)
-    if args.only != "accuracy":
+    if args.only in (None, "untuned"):
+        untuned(args.data)
+    if args.only in (None, "cost"):
         cost()

@@ -2,11 +2,14 @@
 
 import statistics
 import sys
+import warnings
+from functools import partial
 from itertools import product
 from pathlib import Path
 
 import common
 import torch
+from torch_geometric.loader import DataLoader
 
 from pyg_ctxdiff.episodes import Episodes
 from pyg_ctxdiff.models import ContextLabelPropagation, FewShotEGNN
@@ -48,13 +51,38 @@ def compare(args, training, test):
     peer, peer_features, peer_steps = trained(args, training, test, 0, layers_every=None)
     embeddings = encode(peer.embed, peer_features)
     print(f"Steps: {steps} for FewShotEGNN, {peer_steps} for the prototypical network")
-    common.header("Accuracy, %", "FewShotEGNN", "Prototypical network", "The same, propagated")
-    methods = (model.predict, features), (nearest_prototype, embeddings), (propagate, embeddings)
-    for way, queries, uneven in SETTINGS:
+    table(model, features, embeddings, test[1], SETTINGS, "Prototypical network")
+
+
+def table(model, features, embeddings, y, settings, peer):
+    def predict(batch, propagate):
+        model.propagate = propagate
+        return model.predict(batch)
+
+    common.header(
+        "Accuracy, %", "Ours, propagate", "Ours, layers alone", peer, "The same, propagated"
+    )
+    methods = [(partial(predict, propagate=on), features) for on in (True, False)]
+    methods += [(nearest_prototype, embeddings), (propagate, embeddings)]
+    for way, queries, uneven in settings:
         options = {"way": way, "queries": queries, "concentration": uneven}
-        results = (accuracy(f, Episodes(x, test[1], 1000, **options)) for f, x in methods)
+        count = 1000 if way == 5 else 300
+        results = (accuracy(f, Episodes(x, y, count, **options)) for f, x in methods)
         title = f"{way}-way, {queries} queries a class, {'uneven' if uneven else 'even'}"
         common.row(title, *(f"{mean:.2f} ± {margin:.2f}" for mean, margin in results))
+
+
+def sentences(folder):
+    """Ready embeddings of Banking77. The model trains on two thirds of the classes."""
+    x, y = common.load(folder, "banking77_minilm")
+    torch.manual_seed(0)
+    model, new = FewShotEGNN(x.size(1)), y % 3 == 0
+    optimizer = torch.optim.Adam(model.parameters(), lr=1e-3)
+    for batch in DataLoader(Episodes(x[~new], y[~new], 1200, queries=5, concentration=2), 4):
+        optimizer.zero_grad()
+        model.loss(batch).backward()
+        optimizer.step()
+    table(model.eval(), x[new], x[new], y[new], SETTINGS[:3], "Nearest support")
 
 
 def ablate(args, training, test):
@@ -74,7 +102,11 @@ def ablate(args, training, test):
 if __name__ == "__main__":
     parser = common.parser(__doc__)
     parser.add_argument("--ablate", action="store_true", help="compare the model's options instead")
+    parser.add_argument("--sentences", action="store_true", help="on Banking77 instead")
     parser.add_argument("--minutes", type=float, default=20, help="of training, for each model")
     parser.add_argument("--bfloat16", action="store_true", help="in the encoder")
     args = parser.parse_args()
+    warnings.simplefilter("ignore")
+    if args.sentences:
+        sys.exit(sentences(args.data))
     (ablate if args.ablate else compare)(args, *load(args.data / "omniglot_28.npz"))

@@ -185,3 +185,30 @@ def test_errors():
         make().loss(data.x, data.y)
     with pytest.raises(ValueError, match="the class of each query"):
         make().loss(data.x, data.y.where(data.train_mask, -1))
+
+
+def test_propagation_is_joined_by_the_number_of_queries():
+    x, y = torch.randn(33, 6).double(), torch.tensor([0, 1, 2] + [-1] * 30)
+    model = FewShotEGNN(6).double().eval()
+    alone, views = model(x, y), (x, model.embed(x).detach())
+    points = torch.cat([torch.nn.functional.normalize(v - v.mean(0)) for v in views], 1)
+    edges, weight = KNNAffinity(8)(points)
+    flow = ContextLabelPropagation()(y, edges, edge_weight=weight)
+    expected = ((flow + 1e-3).log() * 10 / 12 + (alone + 1e-3).log() * 2 / 12).softmax(1)
+    model.propagate = True
+    assert_close(model(x, y), torch.cat([alone[:3], expected[3:]]))
+
+
+def test_propagation_keeps_to_each_episode():
+    """The second lacks a class, and the third has no label."""
+    x, batch = torch.randn(40, 6).double(), torch.arange(40) // 16
+    y = torch.full((40,), -1).index_put((torch.tensor([0, 1, 2, 16, 17]),), torch.arange(5) % 3)
+    model = FewShotEGNN(6, propagate=True).double().eval()
+    out = model(x, y, batch=batch)
+    assert_close(out[:16], model(x[:16], y[:16]))
+    assert_close(out[16:32, :2], model(x[16:32], y[16:32]))
+    assert not out[16:, 2].any()
+    assert not out[32:].any()
+    model.transductive = False
+    with pytest.raises(ValueError, match="needs 'transductive'"):
+        model(x, y)

@@ -21,6 +21,7 @@ from pyg_ctxdiff._devices import widest
 from pyg_ctxdiff._features import check_dtype, check_features, widen
 from pyg_ctxdiff.models.few_shot.block import Block
 from pyg_ctxdiff.models.few_shot.layout import Layout, first_edge_labels, lay_out
+from pyg_ctxdiff.models.few_shot.propagation import join_propagation
 from pyg_ctxdiff.models.few_shot.readout import class_loss, class_scores, edge_loss
 from pyg_ctxdiff.models.labels import best_class, read_labels, read_mask
 from pyg_ctxdiff.nn.explain import ignore_edge_masks
@@ -32,6 +33,8 @@ class _Run(NamedTuple):
     y: Tensor
     layout: Layout
     edge_labels: list[Tensor]  # The start, then each layer's.
+    batch: Tensor
+    views: list[Tensor]  # The features to propagate on, if any.
 
 
 class FewShotEGNN(Module):
@@ -55,6 +58,9 @@ class FewShotEGNN(Module):
         transductive: Let an episode's queries inform each other. Otherwise each is alone with the
             supports, provided that `encoder` uses no batch statistics, as in eval mode. The
             attribute of this name can be changed later.
+        propagate: Join the layers' scores to those of `ContextLabelPropagation` on the features.
+            That is more accurate with many queries or little training. It has no parameters and
+            leaves the loss alone, so the attribute of this name can be set on a trained model.
         max_edges: Refuse a call with more pairs than this. Each takes about 1 kB in training.
         fuse: Use the fused kernels, not `message`.
 
@@ -63,6 +69,8 @@ class FewShotEGNN(Module):
         >>> FewShotEGNN(8)(x, y).shape
         torch.Size([5, 2])
     """
+
+    propagate = False
 
     def __init__(
         self,
@@ -73,12 +81,13 @@ class FewShotEGNN(Module):
         num_layers: int = 3,
         tmd: bool = False,
         transductive: bool = True,
+        propagate: bool = False,
         max_edges: int = 4_000_000,
         fuse: bool = True,
     ) -> None:
         super().__init__()
         self.in_channels = check_count("in_channels", in_channels)
-        self.transductive = transductive
+        self.transductive, self.propagate = transductive, propagate
         self.max_edges = check_count("max_edges", max_edges, minimum=0)
         width = check_count("hidden_channels", hidden_channels)
         self.encoder = encoder
@@ -126,13 +135,7 @@ class FewShotEGNN(Module):
         Each row has mean 0 and variance 1. A metric loss on them trains the encoder faster than
         the edge loss does.
         """
-        check_tensor("x", x)
-        features = x if self.encoder is None else self.encoder(check_finite("x", x))
-        name = "x" if self.encoder is None else "encoder(x)"
-        features = check_features(name, features, self.in_channels)
-        check_dtype(name, features, self.project)
-        features = widen(self.project(features))
-        return layer_norm(features, features.shape[1:])
+        return self._project(self._encode(x))
 
     def predict(self, *args: Any, **kwargs: Any) -> Tensor:
         """Return each sample's class `[N]`, or -1 if its episode has no label. See `forward`."""
@@ -179,6 +182,18 @@ class FewShotEGNN(Module):
             num_nodes=len(scores),
         )
 
+    def _encode(self, x: Tensor) -> Tensor:
+        check_tensor("x", x)
+        features = x if self.encoder is None else self.encoder(check_finite("x", x))
+        name = "x" if self.encoder is None else "encoder(x)"
+        features = check_features(name, features, self.in_channels)
+        check_dtype(name, features, self.project)
+        return features
+
+    def _project(self, features: Tensor) -> Tensor:
+        features = widen(self.project(features))
+        return layer_norm(features, features.shape[1:])
+
     def _run(
         self,
         x: Tensor | Data,
@@ -188,19 +203,22 @@ class FewShotEGNN(Module):
         query_mask: Tensor | None = None,
         num_classes: int | None = None,
     ) -> _Run:
-        x, y, layout = self._read(x, y, mask, batch, query_mask, num_classes)
-        nodes = self.embed(x).index_select(0, layout.sample)
+        if self.propagate and not self.transductive:
+            raise ValueError("'propagate' lets queries inform each other; it needs 'transductive'")
+        x, y, batch, layout = self._read(x, y, mask, batch, query_mask, num_classes)
+        views = [features := self._encode(x), self._project(features)] if self.propagate else []
+        nodes = (views[1] if views else self.embed(x)).index_select(0, layout.sample)
         layout = layout._replace(labels=layout.labels.to(nodes.dtype))
         edge_labels = [first_edge_labels(layout)]
         for layer in self.layers:
             nodes, edge_attr = layer(nodes, layout.graph, edge_labels[-1])
             edge_labels.append(edge_attr)
-        return _Run(x, y, layout, edge_labels)
+        return _Run(x, y, layout, edge_labels, batch, views)
 
     @torch.compiler.disable
     def _read(
         self, x: Any, y: Any, mask: Any, batch: Any, query_mask: Any, num_classes: int | None
-    ) -> tuple[Tensor, Tensor, Layout]:
+    ) -> tuple[Tensor, Tensor, Tensor, Layout]:
         candidates = None
         if isinstance(x, Data):
             data, x = x, x.x
@@ -224,7 +242,7 @@ class FewShotEGNN(Module):
                 0, read_mask("test_mask", candidates, y), 1
             )
         batch = check_batch("batch", batch, len(x), x.device)
-        return x, y, lay_out(labels, query, batch, self.transductive, self.max_edges)
+        return x, y, batch, lay_out(labels, query, batch, self.transductive, self.max_edges)
 
 
 def _truth(y: Tensor, layout: Layout) -> Tensor:
@@ -241,4 +259,6 @@ def _truth(y: Tensor, layout: Layout) -> Tensor:
 
 def _scores(run: _Run) -> Tensor:
     scores = class_scores(run.layout, run.edge_labels[-1])[: len(run.x)]
+    if run.views:
+        scores = join_propagation(scores, run.layout.labels, run.views, run.batch)
     return scores.to(run.x.dtype) if run.x.is_floating_point() else scores

@@ -1,6 +1,6 @@
 """The iteration of Kim et al.: one-hot labels diffuse for a number of steps."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -27,7 +27,7 @@ def steps(
     **options: Any,
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """The values after each step, and the weights w q that it used. `options` go to the layer."""
-    layer = partial(ContextDiffusion, **options)
+    layer: Callable[..., ContextDiffusion] = partial(ContextDiffusion, **options)
     relative = isinstance(diffusivity, Diffusivity) and diffusivity.relative
     first = min(_ISOTROPIC_STEPS * relative, num_steps)
     for state in layer(num_steps=first).steps(f, graph, w, batch=batch):
