@@ -114,8 +114,8 @@ def accuracy(folder, sets):
         common.row(name, *cells)
 
 
-def untuned(folder):
-    """Two layers on Cora, with the usual settings of PyG's examples. Nothing was tuned on this."""
+def cora(folder):
+    """Two layers on Cora, with the usual settings of PyG's examples."""
     data = common.load_planetoid(folder, "Cora")
     convs = GCNConv, SAGEConv, ContextDiffusionConv, GATv2Conv, TransformerConv, OffsetAttentionConv
     common.header("Cora", "Test accuracy, %")
@@ -176,12 +176,12 @@ def cost():
 
 if __name__ == "__main__":
     parser = common.parser(__doc__)
-    parser.add_argument("--only", choices=["accuracy", "untuned", "cost"])
+    parser.add_argument("--only", choices=["accuracy", "cora", "cost"])
     parser.add_argument("--sets", nargs="+", default=SETS)
     args = parser.parse_args()
     if args.only in (None, "accuracy"):
         accuracy(args.data, args.sets)
-    if args.only in (None, "untuned"):
-        untuned(args.data)
+    if args.only in (None, "cora"):
+        cora(args.data)
     if args.only in (None, "cost"):
         cost()
