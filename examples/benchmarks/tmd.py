@@ -62,6 +62,7 @@ def uneven_clouds(folder, step, seed):
 
     def run(rows):
         pos = clouds[rows].float()
+        pos /= pos.norm(dim=2, keepdim=True).amax(1, keepdim=True)
         side = normalize(torch.randn(len(rows), 3, 1, generator=rng))
         kept = torch.multinomial((3 * pos @ side)[:, :, 0].exp(), 96, generator=rng)
         pos = pos.take_along_dim(kept[:, :, None], 1).flatten(0, 1)
