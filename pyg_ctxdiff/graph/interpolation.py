@@ -6,6 +6,7 @@ from torch.nn.functional import pad
 
 from pyg_ctxdiff import kernels
 from pyg_ctxdiff._checks import check_finite
+from pyg_ctxdiff._devices import widest
 from pyg_ctxdiff._features import as_matrix, check_points
 from pyg_ctxdiff._foreign import is_transformed
 from pyg_ctxdiff.graph.adjacency import prepare
@@ -51,11 +52,14 @@ def knn_interpolate(
         raise ValueError(f"'x' must have a row for each of 'pos_x' (got {len(x)} for {len(pos_x)})")
     points, queries, *graphs = check_two_sets(pos_x, pos_y, batch_x, batch_y, ("pos_x", "pos_y"))
     source, target = edges = knn(points, queries, k, graphs[0], graphs[1])
-    sqdist = (pos_x[source] - pos_y[target]).square().sum(1)
-    weight = sqdist.clamp(min=1e-16).reciprocal().to(values.dtype)
+    # Near a known point, the gradient is a small difference of huge terms.
+    sqdist = widest(pos_x[source] - pos_y[target]).square().sum(1)
+    weight = sqdist.clamp(min=1e-16).reciprocal()
 
     size = max(len(pos_x), len(pos_y))
     csr, sums = prepare(edges, size)._csr, unfused if is_transformed() else kernels
     share = weight / sums.edge_sum(weight, *csr)[target].clamp(min=torch.finfo(weight.dtype).tiny)
-    out = sums.neighbor_sum(pad(values, (0, 0, 0, size - len(x))), share, *csr)[: len(pos_y)]
+    out = sums.neighbor_sum(pad(values, (0, 0, 0, size - len(x))), share.to(values.dtype), *csr)[
+        : len(pos_y)
+    ]
     return out.view(len(pos_y), *x.shape[1:]).to(x.dtype)

@@ -49,12 +49,13 @@ def fps(
         tensor([0, 2, 3])
     """
     x = check_points("x", x)
+    lone = ptr is None and batch is None
     if ptr is not None and batch is not None:
         raise ValueError("give either 'batch' or 'ptr', not both")
     batch = check_batch("batch", batch, len(x), x.device) if ptr is None else _from_ptr(ptr, x)
     start = "random" if random_start else "first"
     if num_samples is None:
-        return sample(x, batch, _check_ratio(ratio, batch), start)
+        return sample(x, batch, _check_ratio(ratio, batch, lone), start)
     warn_unused("beside 'num_samples'", ratio=not isinstance(ratio, float) or ratio != 0.5)
     return sample(x, batch, 1.0, start, min(check_count("num_samples", num_samples), len(x)))
 
@@ -66,14 +67,14 @@ def _from_ptr(ptr: Any, x: Tensor) -> Tensor:
     return torch.repeat_interleave(ptr.diff())
 
 
-def _check_ratio(ratio: Any, batch: Tensor) -> float | Tensor:
+def _check_ratio(ratio: Any, batch: Tensor, lone: bool) -> float | Tensor:
     ratio = ratio.tolist() if hasattr(ratio, "tolist") else ratio
     if not isinstance(ratio, list | tuple):
         return check_share("ratio", ratio)
     shares = [check_share("ratio", share) for share in ratio]
     if len(shares) == 1:
         return shares[0]
-    if len(shares) < (count := count_graphs(batch)):
+    if len(shares) < (count := count_graphs(batch)) or lone:
         raise ValueError(f"'ratio' has {len(shares)} values, but there are {count} graphs")
     return batch.new_tensor(shares, dtype=torch.float64)
 

@@ -31,3 +31,10 @@ def test_a_known_point_keeps_its_value_and_a_cloud_without_any_gets_zeros():
 def test_values_need_their_points():
     with pytest.raises(ValueError, match="a row for each of 'pos_x'"):
         knn_interpolate(torch.rand(4, 2), torch.rand(5, 3), torch.rand(6, 3))
+
+
+def test_the_gradient_vanishes_beside_a_known_point():
+    pos = torch.tensor([[-1.0], [0.0], [1.0]])
+    near = (pos + 1e-5).requires_grad_()
+    out = knn_interpolate(torch.tensor([1.0, 10.0, 100.0]), pos, near)
+    assert torch.autograd.grad(out.sum(), near)[0].abs().max() < 0.01

@@ -71,6 +71,7 @@ def test_counts_for_each_cloud(options, counts):
         ({"ptr": [0, 3], "batch": [0, 0, 0]}, "not both"),
         ({"ptr": [0, 1, 2, 3], "ratio": [0.5, 0.5]}, "2 values, but there are 3 graphs"),
         ({"ratio": [0.5, 2]}, "'ratio' must be at most 1"),
+        ({"ratio": [0.5, 0.2]}, "2 values, but there are 1 graphs"),
         ({"num_samples": 0}, "'num_samples'"),
     ],
 )

@@ -209,6 +209,7 @@ def test_propagation_keeps_to_each_episode():
     assert_close(out[16:32, :2], model(x[16:32], y[16:32]))
     assert not out[16:, 2].any()
     assert not out[32:].any()
+    assert model(x[:5], y[:5].clamp(max=0)).tolist() == [[1.0]] * 5
     model.transductive = False
     with pytest.raises(ValueError, match="needs 'transductive'"):
         model(x, y)

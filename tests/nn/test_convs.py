@@ -186,3 +186,10 @@ def test_both_directions(conv):
     model = DirGNNConv(conv(4) if conv is OffsetAttention else conv(4, 4)).eval()
     mean = (model.conv_in(x, edges) + model.conv_out(x, edges.flip(0))) / 2
     assert_close(model(x, edges), mean + model.lin(x))
+
+
+@pytest.mark.parametrize("out_channels", [3, 10])
+def test_every_head_counts(out_channels):
+    layer = OffsetAttentionConv(4, out_channels, heads=8)
+    layer(torch.randn(6, 4), torch.randint(6, (2, 30))).square().sum().backward()
+    assert layer.key.weight.grad.any(1).all()

@@ -19,7 +19,7 @@ def join_propagation(scores: Tensor, labels: Tensor, views: list[Tensor], batch:
 
     Its graph compares the samples in all `views` `[N, F]` alike, by angle about an episode's mean.
     """
-    if scores.numel() == 0:
+    if len(scores) == 0 or scores.size(1) < 2:
         return scores
     episodes, known = Groups.by(batch), labels.any(1, keepdim=True)
     with torch.no_grad(), torch.autocast(scores.device.type, enabled=False):

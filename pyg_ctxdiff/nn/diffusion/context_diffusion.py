@@ -224,4 +224,5 @@ class ContextDiffusion(Flux):
             torch.nn.init.constant_(self.step_logit, math.log(odds))
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.diffusivity}, num_steps={self.num_steps})"
+        teleport = f", teleport={self.teleport:g}" if self.teleport else ""
+        return f"{type(self).__name__}({self.diffusivity}, num_steps={self.num_steps}{teleport})"
