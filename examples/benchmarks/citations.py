@@ -43,11 +43,13 @@ def ours(power, teleport, sigma, edge_index, weight, n):
     return net, (prepare(edge_index, n), weight**power)
 
 
-# Each model has four settings, among which the validation nodes choose.
+# The validation nodes choose among the settings. Ours has as many as both APPNPs together.
+UNWEIGHTED = [(0, 0.05), (0, 0.1), (0, 0.2), (0, 0.3)]
+WEIGHTED = [(0.5, 0.1, 4), (1, 0.1, 4), (1, 0.1, 2), (1.5, 0.15, 2)]
 MODELS = {
-    "APPNP": (appnp, [(0, 0.05), (0, 0.1), (0, 0.2), (0, 0.3)]),
+    "APPNP": (appnp, UNWEIGHTED),
     "APPNP on our weights": (appnp, [(0.5, 0.1), (1, 0.1), (1, 0.2), (2, 0.1)]),
-    "Ours": (ours, [(0.5, 0.1, 4), (1, 0.1, 4), (1, 0.1, 2), (1.5, 0.15, 2)]),
+    "Ours": (ours, [(*setting, 4) for setting in UNWEIGHTED] + WEIGHTED),
 }
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import common
 import torch
+from torch.nn.functional import normalize, one_hot
 from torch_geometric.loader import DataLoader
 
 from pyg_ctxdiff.episodes import Episodes
@@ -40,6 +41,18 @@ def nearest_prototype(batch):
     return torch.cat([prototype_logits(e.x, e).argmax(1) for e in batch.to_data_list()])
 
 
+def soft_k_means(batch):
+    """Five rounds on centred unit rows, in which the supports keep their classes."""
+    labels = []
+    for episode in batch.to_data_list():
+        z, known = normalize(episode.x - episode.x.mean(0)), episode.train_mask[:, None]
+        given = p = one_hot(episode.y).float() * known
+        for _ in range(5):
+            p = given.where(known, (10 * z @ normalize(p.T @ z).T).softmax(1))
+        labels.append(p.argmax(1))
+    return torch.cat(labels)
+
+
 def propagate(batch):
     edge_index, weight = KNNAffinity()(batch.x, batch.batch)
     return ContextLabelPropagation().predict(batch, edge_index, edge_weight=weight)
@@ -51,19 +64,18 @@ def compare(args, training, test):
     peer, peer_features, peer_steps = trained(args, training, test, 0, layers_every=None)
     embeddings = encode(peer.embed, peer_features)
     print(f"Steps: {steps} for FewShotEGNN, {peer_steps} for the prototypical network")
-    table(model, features, embeddings, test[1], SETTINGS, "Prototypical network")
+    peers = {"Prototypical network": nearest_prototype, "The same, propagated": propagate}
+    table(model, features, embeddings, test[1], SETTINGS, peers)
 
 
-def table(model, features, embeddings, y, settings, peer):
+def table(model, features, embeddings, y, settings, peers):
     def predict(batch, propagate):
         model.propagate = propagate
         return model.predict(batch)
 
-    common.header(
-        "Accuracy, %", "Ours, propagate", "Ours, layers alone", peer, "The same, propagated"
-    )
+    common.header("Accuracy, %", "Ours, propagate", "Ours, layers alone", *peers)
     methods = [(partial(predict, propagate=on), features) for on in (True, False)]
-    methods += [(nearest_prototype, embeddings), (propagate, embeddings)]
+    methods += [(peer, embeddings) for peer in peers.values()]
     for way, queries, uneven in settings:
         options = {"way": way, "queries": queries, "concentration": uneven}
         count = 1000 if way == 5 else 300
@@ -82,7 +94,8 @@ def sentences(folder):
         optimizer.zero_grad()
         model.loss(batch).backward()
         optimizer.step()
-    table(model.eval(), x[new], x[new], y[new], SETTINGS[:3], "Nearest support")
+    peers = {"Soft k-means": soft_k_means, "Propagation": propagate}
+    table(model.eval(), x[new], x[new], y[new], [*SETTINGS[:3], (5, 15, None)], peers)
 
 
 def ablate(args, training, test):
