@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_ctxdiff._checks import check_count, check_integers, require_range
+from pyg_ctxdiff._checks import check_count, check_integers, check_positive, require_range
 from pyg_ctxdiff.graph.adjacency import MAX_SIZE
 
 
@@ -61,6 +61,17 @@ def check_shapes(name: str, shape: Any, num_pixels: int | None = None) -> Tensor
         return shapes
     fits = (shapes.double().prod(1).sum() == num_pixels).long()
     return shapes * require_range(fits, 1, f"'{name}' does not add up to the number of pixels")
+
+
+def check_spacing(spacing: Any, ndim: int) -> tuple[float, ...]:
+    """Return the distance between neighbours along each axis, in units of the smallest."""
+    if spacing is None:
+        return (1.0,) * ndim
+    steps = spacing.tolist() if hasattr(spacing, "tolist") else spacing
+    if not isinstance(steps, Sequence) or len(steps) != ndim:
+        raise ValueError(f"'spacing' must give a distance for each of {ndim} axes (got {spacing})")
+    steps = [check_positive("spacing", step) for step in steps]
+    return tuple(step / min(steps) for step in steps)
 
 
 def as_sizes(shapes: Tensor) -> list[tuple[int, ...]]:
