@@ -1,4 +1,4 @@
-"""Merging the nodes of a graph into small, tightly joined groups. It runs in SciPy, on the host."""
+"""Merging the nodes of a graph into small, tightly joined groups. It runs on the host."""
 
 from typing import NamedTuple
 
@@ -8,6 +8,8 @@ from torch import Tensor
 
 from pyg_ctxdiff.graph.adjacency import Graph, prepare_for
 from pyg_ctxdiff.kernels import edge_max
+
+_Lists = tuple[np.ndarray, np.ndarray, np.ndarray]  # Each node's start, the sources, the weights.
 
 
 class Coarse(NamedTuple):
@@ -28,6 +30,8 @@ def coarsen(graph: Graph, weight: Tensor, mass: Tensor) -> Coarse:
     """Merge each node of a simple graph with the neighbour that has most weight for its `mass`."""
     from scipy.sparse import coo_array, csgraph
 
+    from pyg_ctxdiff.kernels.cpu.merge import contract
+
     source, target = graph.edge_index
     # Without some noise, equal or steadily rising weights would chain all nodes into one group.
     noise = torch.rand(len(mass), generator=torch.Generator().manual_seed(0), device="cpu")
@@ -35,14 +39,36 @@ def coarsen(graph: Graph, weight: Tensor, mass: Tensor) -> Coarse:
     strongest = graph.edge_index[:, pull == edge_max(pull, *graph._csr)[target]].cpu().numpy()
     links = coo_array((np.ones(strongest.shape[1]), tuple(strongest)), (len(mass),) * 2)
     count, groups = csgraph.connected_components(links, directed=False)
+    return _coarse(groups, contract(*_lists(graph, weight), groups, count), mass)
 
-    first, second = groups[graph.edge_index.cpu().numpy()]
-    apart = first != second
-    sums = coo_array((weight.cpu().numpy()[apart], (first[apart], second[apart])), (count, count))
-    sums = sums.tocsr().tocoo()
+
+def aggregate(graph: Graph, weight: Tensor, mass: Tensor) -> Coarse:
+    """Merge the nodes of an undirected graph in pairs, and those again, after Notay (2010).
+
+    Groups follow the strong edges, and are of even size. One whose edges weigh little beside its
+    `mass` stays apart, unless others join it.
+    """
+    from pyg_ctxdiff.kernels.cpu.merge import contract, pair_up
+
+    lists, masses, groups = _lists(graph, weight), mass.cpu().double().numpy(), np.arange(len(mass))
+    for _ in range(2):
+        pairs = pair_up(*lists, masses)
+        masses, groups = np.bincount(pairs, masses), pairs[groups]
+        lists = contract(*lists, pairs, len(masses))
+    return _coarse(groups, lists, mass)
+
+
+def _lists(graph: Graph, weight: Tensor) -> _Lists:
+    ptr, col, edge = graph._csr.rows()
+    return ptr.cpu().numpy(), col.cpu().numpy(), weight.index_select(0, edge).cpu().numpy()
+
+
+def _coarse(groups: np.ndarray, lists: _Lists, mass: Tensor) -> Coarse:
+    ptr, col, sums = lists
+    targets = np.repeat(np.arange(len(ptr) - 1), np.diff(ptr))
     group, edges, weight = (
         torch.from_numpy(array).to(mass.device)
-        for array in (groups.astype(np.int64), np.stack([sums.col, sums.row]), sums.data)
+        for array in (groups.astype(np.int64), np.stack([col, targets]), sums)
     )
-    mass = mass.new_zeros(count).index_add_(0, group, mass)
+    mass = mass.new_zeros(len(ptr) - 1).index_add_(0, group, mass)
     return Coarse(group, prepare_for(mass, edges), weight, mass)

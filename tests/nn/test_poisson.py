@@ -46,3 +46,24 @@ def test_an_edge_mask_scales_the_weights():
     out, expected = layer(b, edges, w), reference.poisson(b, edges, w * mask)
     assert_close(out, expected)
     assert_close(*(torch.autograd.grad(t.sin().sum(), mask) for t in (out, expected)))
+
+
+def test_anchors_and_a_start():
+    edges, w = graphs.random_graph(9, 30)
+    b, anchor = torch.randn(10, 2).double(), torch.rand(10).double()  # The last node is isolated.
+    inputs = b.requires_grad_(), w.requires_grad_(), anchor.requires_grad_()
+    dense = reference.dense(edges, w, 10)
+    dense = (dense + dense.T) / 2
+    expected = torch.linalg.solve((1.01 * dense.sum(1) + anchor).diag() - dense, b)
+    out = PoissonPropagation(tol=1e-12)(b, edges, w, anchor=anchor, init=torch.randn(10, 2))
+    assert_close(out, expected)
+    assert_close(*(torch.autograd.grad(t.sin().sum(), inputs) for t in (out, expected)))
+    assert_close(PoissonPropagation(max_iter=1)(b, edges, w, anchor=anchor, init=out), expected)
+
+
+def test_bad_anchors_and_starts_are_named():
+    layer, b, edges = PoissonPropagation(), torch.ones(3, 2), graphs.path(3)
+    with pytest.raises(ValueError, match=r"'anchor' has a negative.* row 1"):
+        layer(b, edges, anchor=torch.tensor([0, -1, 0]))
+    with pytest.raises(ValueError, match=r"'init' must have shape \[3, 2\]"):
+        layer(b, edges, init=torch.ones(3))

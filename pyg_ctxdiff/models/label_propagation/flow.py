@@ -55,12 +55,14 @@ class Flow:
         flux = partial(self.flux, weight=weight)
         system = PoissonSystem(
             lambda f: flux(f=f),
+            self.graph,
+            weight,
             degree * components.spread(leak),
             degree.reciprocal(),
             components,
             self.tol,
             self.max_iter,
-            min_iter=components.max(hops)[:, None] + 1,  # The flow gains an edge an iteration.
+            reach=components.max(hops)[:, None] + 1,
         )
         status = system.solve_(f, self._source_columns)
         mean = components.sum(f, degree) / components.sum(degree)[:, None]

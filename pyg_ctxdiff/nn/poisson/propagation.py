@@ -9,7 +9,13 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from pyg_ctxdiff import ops
-from pyg_ctxdiff._checks import check_count, check_positive
+from pyg_ctxdiff._checks import (
+    check_count,
+    check_finite,
+    check_positive,
+    check_tensor,
+    require_range,
+)
 from pyg_ctxdiff._foreign import edge_mask
 from pyg_ctxdiff.exceptions import ConvergenceWarning, warn
 from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, check_graphs
@@ -22,23 +28,27 @@ from pyg_ctxdiff.nn.poisson.solver import PoissonSystem
 class PoissonPropagation(Flux):
     r"""The steady flow f from sources b, as in Poisson learning (Calder et al., ICML 2020):
 
-    .. math:: \sum_j w_{ij} (f_i - f_j) + \tau d_i f_i = b_i, \qquad d_i = \sum_j w_{ij},
+    .. math:: \sum_j w_{ij} (f_i - f_j) + (\tau d_i + a_i) f_i = b_i, \qquad d_i = \sum_j w_{ij},
 
-    and 0 where :math:`d_i = 0`. The graph is read as undirected, with the weights
-    :math:`(W + W^\top) / 2`. Conjugate gradients solve it, in O(E C) time an iteration.
+    and 0 where :math:`d_i = a_i = 0`. The `anchor` a is 0 by default. It ties a node to a value
+    t, if its source is :math:`a_i t_i`. The graph is read as undirected, with the weights
+    :math:`(W + W^\top) / 2`.
 
-    Gradients reach the sources and the weights. They come from one more solve, so memory is
+    Conjugate gradients solve it, from `init` or from 0, in O(E C) time an iteration. If 100
+    iterations are not enough, as on grids and long paths, coarser graphs speed up the rest.
+
+    Gradients reach the sources, weights and anchors. They come from one more solve, so memory is
     O(N C + E) however many iterations it takes. There are first derivatives only.
 
     Args:
-        leak: τ. The flow reaches about 1 / √τ edges, and the solver takes a few times as many
-            iterations.
+        leak: τ. The flow reaches about 1 / √τ edges.
         tol: The residual at which a graph of `batch` stops, relative to its sources.
         max_iter: The most iterations. It warns if they run out.
         fuse: Use the fused kernels, not `message`.
 
     Shapes:
-        - **input:** `sources` `[N, *]`, `edge_index` `[2, E]`, `edge_weight` `[E]`, `batch` `[N]`
+        - **input:** `sources` `[N, *]`, `edge_index` `[2, E]`, `edge_weight` `[E]`, `batch` `[N]`,
+          `anchor` `[N]`, `init` `[N, *]`
         - **output:** `[N, *]`
 
     Example:
@@ -63,15 +73,22 @@ class PoissonPropagation(Flux):
         edge_weight: Tensor | None = None,
         *,
         batch: Tensor | None = None,
+        anchor: Tensor | None = None,
+        init: Tensor | None = None,
     ) -> Tensor:
         b, graph, w = self.read(sources, edge_index, edge_weight, name="sources")
         graphs = Groups.by(check_graphs(batch, graph), graph.halo)
         graph, w = symmetrized(graph, w * edge_mask(self) if self.explain else w)
-        solve = partial(self._solve, graph, w.detach(), graphs)
-        f = solve(b.detach())
-        # At the solution, a change in b or w moves f by A⁻¹ times the change in the residual.
-        residual = b - self.propagate(graph, f=f, weight=w)
-        residual = residual - self.leak * ops.edge_sum(w, graph)[:, None] * f
+        leak = self.leak * ops.edge_sum(w, graph)
+        if anchor is not None:
+            message = "'anchor' has a negative, NaN or infinite value in row {}"
+            leak = leak + require_range(_like("anchor", anchor, sources.shape[:1], b), 0, message)
+        if init is not None:
+            init = check_finite("init", _like("init", init, sources.shape, b)).detach().view_as(b)
+        solve = partial(self._solve, graph, w.detach(), leak.detach(), graphs)
+        f = solve(b.detach(), init)
+        # At the solution, a change in the inputs moves f by A⁻¹ times the change in the residual.
+        residual = b - self.propagate(graph, f=f, weight=w) - leak[:, None] * f
         return (f + _Correction.apply(residual, solve)).view(sources.shape).to(sources.dtype)
 
     def explain_message(self, inputs: Tensor, dim_size: int | None) -> Tensor:
@@ -79,17 +96,30 @@ class PoissonPropagation(Flux):
         return inputs
 
     @torch.no_grad()
-    def _solve(self, graph: Graph, w: Tensor, graphs: Groups, b: Tensor) -> Tensor:
-        f, inverse = b.new_zeros(b.shape), ops.inverse_degree(w, graph)
+    def _solve(
+        self,
+        graph: Graph,
+        w: Tensor,
+        leak: Tensor,
+        graphs: Groups,
+        b: Tensor,
+        init: Tensor | None = None,
+    ) -> Tensor:
+        f, diagonal = b.new_zeros(b.shape), ops.edge_sum(w, graph) + leak
+        limits = torch.finfo(b.dtype)
+        inverse = diagonal.reciprocal().where(diagonal >= limits.tiny / limits.eps, 0)
         if f.numel() == 0:
             return f
         b = b * (inverse > 0)[:, None]
         # The solver squares b, and gradients can be tiny.
         size = graphs.spread(graphs.max(b.abs().amax(1)))[:, None]
         b /= size.where(size > 0, 1)
+        if init is not None:
+            f = (init / size).where((size > 0) & (inverse > 0)[:, None], 0)
         flux = partial(self.propagate, graph, weight=w)
-        leak = self.leak * ops.edge_sum(w, graph)
-        system = PoissonSystem(lambda f: flux(f=f), leak, inverse, graphs, self.tol, self.max_iter)
+        system = PoissonSystem(
+            lambda f: flux(f=f), graph, w, leak, inverse, graphs, self.tol, self.max_iter
+        )
         with torch.autocast(b.device.type, enabled=False):
             _, converged = system.solve_(
                 f, lambda columns: b[:, columns].clone(memory_format=torch.contiguous_format)
@@ -104,6 +134,13 @@ class PoissonPropagation(Flux):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(leak={self.leak:g})"
+
+
+def _like(name: str, values: Tensor, shape: torch.Size, b: Tensor) -> Tensor:
+    check_tensor(name, values, b.device)
+    if values.shape != shape:
+        raise ValueError(f"'{name}' must have shape {list(shape)} (got {list(values.shape)})")
+    return values.to(b.dtype).contiguous()
 
 
 class _Correction(torch.autograd.Function):
