@@ -83,7 +83,9 @@ def train(model, data, inputs, epochs=200):
 
 def explain(model, x, data, node):
     config = {"mode": "multiclass_classification", "task_level": "node", "return_type": "raw"}
-    explainer = Explainer(model, GNNExplainer(epochs=100), "model", config, edge_mask_type="object")
+    # Diffusion gives every edge some say. The default terms would keep far too many, at random.
+    algorithm = GNNExplainer(epochs=100, lr=0.1, edge_ent=0.0, edge_size=0.02)
+    explainer = Explainer(model, algorithm, "model", config, edge_mask_type="object")
     return explainer(x, data.edge_index, index=node, edge_weight=data.edge_weight).edge_mask
 
 

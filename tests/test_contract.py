@@ -247,6 +247,7 @@ def keeps_to_nodes(case):
 
 
 @cases(lambda case: keeps_to_nodes(case) and "match" not in case.name.lower())
+@pytest.mark.filterwarnings("ignore:.*closes the edges")  # So many channels lie far apart.
 def test_nothing_has_edges_times_channels(case, backend, peak):
     assert 0 < peak(case) < 1
 
