@@ -1,11 +1,12 @@
 """The equations of docs/contours.md, written densely and without any of the library's code."""
 
 import math
-from itertools import product
+from functools import reduce
+from itertools import combinations, product
 
 import numpy as np
 import torch
-from scipy import ndimage
+from scipy import interpolate, ndimage
 from torch.nn.functional import softplus
 
 from tests.reference import dense
@@ -31,15 +32,19 @@ def misfits(phi, x, lambda1, lambda2, eps=1):
     return out
 
 
-def step(phi, x, edges, mu, lambda1, lambda2, length="delta", step_size=1, eps=1, eta=0.1):
+def step(phi, x, edges, mu, lambda1, lambda2, length="delta", weight=1, **scheme):
+    inside, outside = misfits(phi, x, lambda1, lambda2, scheme.get("eps", 1))
+    return move(phi, outside - inside, edges, mu, length, weight, **scheme)
+
+
+def move(phi, force, edges, mu, length="delta", weight=1, step_size=1, eps=1, eta=0.1):
     """Solve (φ' − φ) / Δt = G Σ_j q_ij (φ_j − φ'_i) + δ F for φ'."""
-    adjacent = dense(edges, phi.new_ones(edges.size(1)), len(phi))
+    adjacent = dense(edges, weight * phi.new_ones(edges.size(1)), len(phi))
     g = ((adjacent * (phi - phi[:, None]) ** 2).sum(1) / 2 + eta**2).sqrt()
     q = adjacent * (mu / g + (mu / g)[:, None]) / 2
     delta = eps / (math.pi * (eps**2 + phi**2))
     gate = delta if length == "delta" else g
-    inside, outside = misfits(phi, x, lambda1, lambda2, eps)
-    drive = gate * (q @ phi) + delta * (outside - inside)
+    drive = gate * (q @ phi) + delta * force
     return (phi + step_size * drive) / (1 + step_size * gate * q.sum(1))
 
 
@@ -50,29 +55,143 @@ def energy(phi, x, edges, mu, lambda1, lambda2):
     return (mu * length + inside * h + outside * (1 - h)).sum()
 
 
-def chan_vese(x, grid_shape, num_steps=3, mu=0.3, lambda1=1, lambda2=1, geodesic=False):
+def chan_vese(
+    x,
+    grid_shape,
+    num_steps=3,
+    mu=0.3,
+    lambda1=1,
+    lambda2=1,
+    geodesic=False,
+    window=None,
+    num_regions=2,
+    spacing=None,
+):
     size = grid_shape[0].tolist()
-    image = clipped(x.T.reshape(-1, *size))
-    grey = grey_level(image)
-    noise = noise_level(grey)
-    bright = threshold(grey.detach(), noise.detach())
-    if bright.any():
-        contrast = torch.dist(image[:, bright].mean(1), image[:, ~bright].mean(1))
-        image, noise = image / contrast, noise / contrast
-    phi = torch.where(enclosed(bright), 1, -1).flatten().to(x.dtype)
-    mu = mu * (1 + 3 * noise + 3 * noise**2) / (edge_strength(image, noise) if geodesic else 1)
-    scheme = {"step_size": 3 * math.pi / 1e-4, "eps": 1e-4, "eta": 0.2}
+    spacing = np.ones(len(size)) if spacing is None else np.divide(spacing, min(spacing))
+    image, noise, labels = survey(clipped(x.T.reshape(-1, *size)), window, num_regions, spacing)
+    mu = mu * (1 + 3 * noise + 3 * noise**2)
+    mu = mu / edge_strength(image, noise, spacing) if geodesic else mu
+    x, edges = image.flatten(1).T, grid(*size) if num_steps else torch.zeros(2, 0).long()
+    places = torch.tensor(list(product(*map(range, size)))) * torch.tensor(spacing)
+    weight = 1 / (places[edges[0]] - places[edges[1]]).square().sum(1)
+    scheme = {"weight": weight, "step_size": 3 * math.pi / 1e-4, "eps": 1e-4, "eta": 0.2}
+    if num_regions > 2:
+        phi = 2 * torch.eye(num_regions, dtype=x.dtype)[labels.flatten()] - 1
+        return compete(phi, x, edges, mu, num_steps, scheme)
+    phi = torch.where(enclosed(labels > 0), 1, -1).flatten().to(x.dtype)
     for _ in range(num_steps):
-        phi = step(phi, image.flatten(1).T, grid(*size), mu, lambda1, lambda2, **scheme)
-        phi = phi.clamp(-1, 1)
+        phi = step(phi, x, edges, mu, lambda1, lambda2, **scheme).clamp(-1, 1)
     return phi
+
+
+def compete(phi, x, edges, mu, num_steps, scheme):
+    """The steps of φ `[N, K]`, and then its columns from dark to bright."""
+    regions = range(phi.size(1))
+    for number in range(num_steps):
+        if number % 5 == 0:
+            members = phi.argmax(1) == torch.tensor(regions)[:, None]
+            means = members.to(x.dtype) @ x / members.sum(1, keepdim=True).clamp(min=1)
+        misfit = (x[:, None] - means).square().sum(2) * members.any(1)
+        force = 2 * (((1 + phi) / 2 * misfit).sum(1, keepdim=True) - misfit)
+        phi = torch.stack([move(phi[:, k], force[:, k], edges, mu, **scheme) for k in regions], 1)
+        phi = phi.where(members.any(1), -math.inf)
+        ordered = (1 + phi).sort(descending=True).values
+        shift = ((ordered.cumsum(1) - 2) / (1 + torch.tensor(regions))).amax(1, keepdim=True)
+        phi = (phi - shift).clamp(min=-1)
+    greys = torch.stack([x[phi.argmax(1) == k].mean() for k in regions])
+    return phi[:, greys.argsort(stable=True)]  # An empty region has NaN, which comes last.
+
+
+def survey(image, window, num_regions, spacing):
+    """The image and its noise in units of the contrast, and the labels to start from."""
+    cells = window and Cells.of(image.shape[1:], window, spacing)
+    image = detail = image - cells.plane(image) if window else image
+    noise, gain = noise_level(grey_level(image)), 1
+    labels = partition(image, num_regions, spacing)
+    for _ in range(4 if window else 0):
+        colours, contrast = palette(image, labels)
+        painted = colours[labels].movedim(-1, 0) / contrast
+        own = painted - cells.plane(painted)
+        sums = [(own * detail).sum(0).flatten(), own.square().sum(0).flatten()]
+        gain = (cells.enlarge @ cells.gain(*sums, torch.ones_like(sums[0])).log()).exp()
+        image = detail / gain.view(labels.shape) + cells.plane(painted)
+        labels = partition(image, num_regions, spacing)
+    contrast = palette(image, labels)[1]
+    return image / contrast, noise / gain / contrast, labels
+
+
+def palette(image, labels):
+    colours = torch.stack([image[:, labels == k].mean(1) for k in labels.unique()])
+    return colours, min((torch.dist(*pair) for pair in combinations(colours, 2)), default=1)
+
+
+def partition(image, num_regions, spacing):
+    noise = noise_level(grey_level(image)).detach()
+    image, labels = image.detach(), torch.zeros(image.shape[1:], dtype=torch.long)
+    for label in range(1, num_regions):
+        parts = [image.where(labels == k, torch.nan) for k in labels.unique()]
+        splits = [threshold(grey_level(part), noise, spacing) for part in parts]
+        labels[max(splits, key=lambda split: split[0])[1]] = label
+    return labels
+
+
+class Cells:
+    """The windows of the cells of an image, and the way back to its pixels, as matrices."""
+
+    @staticmethod
+    def of(size, window, spacing):
+        quarters = np.minimum(window / 4 / spacing, np.ceil(np.divide(size, 2)))
+        passes = [round(2 * min(quarter, 1) ** 2) for quarter in quarters]
+        return Cells(size, [max(round(quarter), 1) for quarter in quarters], passes)
+
+    def __init__(self, size, widths, passes):
+        self.size = [math.ceil(n / width) for n, width in zip(size, widths, strict=True)]
+        axes = zip(*map(self.axis, size, widths, passes), strict=True)
+        self.pool, self.blur, self.enlarge = (reduce(kron, parts) for parts in axes)
+        pixels = torch.tensor(list(product(*map(range, size)))).double()
+        self.places = (pixels + 0.5) / torch.tensor(widths)
+
+    @staticmethod
+    def axis(n, width, passes):
+        pixel, cell = torch.arange(n).double(), torch.arange(math.ceil(n / width)).double()
+        pool = (pixel // width == cell[:, None]).double()
+        blur = ((2 - (cell - cell[:, None]).abs()).relu() / 4).matrix_power(passes)
+        if len(cell) == 1:
+            return pool, blur, pool.T
+        lines = interpolate.make_interp_spline(cell.cpu() + 0.5, np.eye(len(cell)), k=1)
+        return pool, blur, torch.tensor(lines((pixel.cpu() + 0.5) / width))
+
+    def plane(self, image):
+        """Weighted least squares in each cell's window, with each pixel at its cell's centroid."""
+        places = self.pool.T @ (self.pool @ self.places / self.pool.sum(1, keepdim=True))
+        ridge, fits = torch.tensor([0] + [0.01] * len(self.size), dtype=torch.float64).diag(), []
+        centres = torch.tensor(list(product(*map(range, self.size)))) + 0.5
+        for weight, centre in zip(self.blur @ self.pool, centres, strict=True):
+            terms = torch.cat([torch.ones(len(places), 1), places - centre], 1)
+            weighted = terms.T * weight / weight.sum()
+            fits.append(torch.linalg.solve(weighted @ terms + ridge, weighted)[0])
+        return (image.flatten(1) @ (self.enlarge @ torch.stack(fits)).T).view_as(image)
+
+    def gain(self, *sums):
+        covariance, variance, count = sums = [self.blur @ self.pool @ values for values in sums]
+        prior = overall = covariance.sum() / variance.sum()
+        if len(count) > 1:
+            wider = Cells(self.size, [2] * len(self.size), [2] * len(self.size))
+            prior = wider.enlarge @ wider.gain(*sums)
+        gain = (covariance + 0.01 * count * prior) / (variance + 0.01 * count)
+        return gain.maximum(0.3 * overall)
+
+
+def kron(a, b):
+    return (a[:, None, :, None] * b[:, None]).flatten(2).flatten(0, 1)
 
 
 def clipped(image):
     def ceiling(channel):
         values = sampled(channel.flatten()).sort().values
         rank = min(2 + len(values) // 500, math.ceil(len(values) / 2))
-        return torch.maximum(values[-rank], blocks(channel, stride=1).amin(-1).max())
+        return torch.maximum(values[-rank], blocks(channel).amin(-1).max())
 
     bounds = [(-ceiling(-channel), ceiling(channel)) for channel in image]
     if all(high <= low for low, high in bounds):
@@ -85,7 +204,7 @@ def grey_level(image):
     small = image.detach()
     while small[0].numel() > 8192:
         small = torch.stack([halved(channel) for channel in small])
-    colours = small.flatten(1).T
+    colours = small[:, ~small[0].isnan()].T
     axis = torch.linalg.svd(colours - colours.mean(0), full_matrices=False).Vh[0]
     return image.movedim(0, -1) @ (axis * axis.sum().sign())
 
@@ -95,21 +214,25 @@ def noise_level(grey):
     return steps[(len(steps) - 1) // 2] / 0.954
 
 
-def threshold(grey, noise):
-    """Try each threshold at each resolution, and return the mask of the bright pixels."""
-    best, bright, small = 0, torch.zeros_like(grey, dtype=torch.bool), grey
-    for _ in range(5):
-        levels = torch.linspace(small.min(), small.max(), 128, dtype=grey.dtype)
-        rounded = levels[(small[..., None] - levels).abs().argmin(-1)]
+def threshold(grey, noise, spacing):
+    """Try each threshold at each resolution, leaving out NaN. Return its score and bright side."""
+    best, bright, small, real = 0, torch.zeros_like(grey, dtype=torch.bool), grey, ~grey.isnan()
+    for halvings in range(5):
+        known = ~small.isnan()
+        if not known.any():
+            break
+        levels = torch.linspace(small[known].min(), small[known].max(), 128, dtype=grey.dtype)
+        rounded = levels[(small[known][:, None] - levels).abs().argmin(-1)]
         for cut in (levels[:-1] + levels[1:]) / 2:
             above = rounded > cut
             p, gap = above.double().mean(), rounded[above].mean() - rounded[~above].mean()
-            pairs = sum(above.diff(dim=axis).sum() for axis in range(grey.dim()))
-            score = grey.numel() * p * (1 - p) * gap**2 - 2 * noise**2 * pairs
+            sides = (small - cut).sign().nan_to_num() * known
+            pairs = sum((sides.diff(dim=axis).abs() == 2).sum() for axis in range(grey.dim()))
+            score = real.sum() * p * (1 - p) * gap**2 - 2 * noise**2 * pairs
             if score > best:
-                best, bright = score, enlarged(small, grey.shape) > cut
-        small = halved(small)
-    return bright
+                best, bright = score, real & (enlarged((small - cut).nan_to_num(), grey.shape) > 0)
+        small = halved(small, spacing < 1.5 * 2**halvings)
+    return best, bright
 
 
 def enclosed(bright):
@@ -118,12 +241,13 @@ def enclosed(bright):
     return ~bright if border.double().mean() > 0.5 else bright
 
 
-def edge_strength(image, noise):
+def edge_strength(image, noise, spacing):
     smooth, axes = image.numpy(force=True), range(1, image.dim())
     for axis in 2 * list(axes):
         smooth = ndimage.correlate1d(smooth, [0.25, 0.5, 0.25], axis, mode="nearest")
     d = np.stack([ndimage.correlate1d(smooth, [-1, 0, 1], axis, mode="nearest") for axis in axes])
-    return 1 + torch.tensor(d**2).sum((0, 1)).flatten() / (0.1 + 4 * len(image) * noise**2)
+    d = np.moveaxis(d, 0, -1) / spacing
+    return 1 + torch.tensor(d**2).sum((0, -1)).flatten() / (0.1 + 4 * len(image) * noise**2)
 
 
 def sampled(values):
@@ -132,16 +256,19 @@ def sampled(values):
     return values[[int(len(values) * (k * math.sqrt(2) % 1)) for k in range(8192)]]
 
 
-def blocks(grey, stride):
+def blocks(grey):
     """The blocks of 2 pixels a side, each along the last axis."""
     out = grey
     for axis, size in enumerate(grey.shape):
-        out = out.unfold(axis, min(size, 2), stride)
+        out = out.unfold(axis, min(size, 2), 1)
     return out.flatten(grey.dim())
 
 
-def halved(grey):
-    return blocks(grey, stride=2).mean(-1)
+def halved(grey, chosen=(True, True, True)):
+    for axis, size in enumerate(grey.shape):
+        if chosen[axis] and size > 1:
+            grey = grey.unfold(axis, 2, 2).nanmean(-1)
+    return grey
 
 
 def enlarged(grey, size):

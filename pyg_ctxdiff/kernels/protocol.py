@@ -13,6 +13,23 @@ from pyg_ctxdiff.kernels.rows import Rows
 from pyg_ctxdiff.kernels.scheme import Scheme
 
 
+class ContourStencil(Protocol):
+    """Level-set steps with G = δ(φ) on φ and μ `[B, K, *size]`, and a `mask` `[B, 1, *size]`.
+
+    An edge weighs 1 / spacing², or 0 unless both of its ends are in the mask.
+    """
+
+    def __init__(
+        self, mu: Tensor, mask: Tensor | None, spacing: tuple[float, ...], scheme: Scheme
+    ) -> None: ...
+
+    def step(self, phi: Tensor, force: Tensor) -> Tensor:
+        """One step under a given force."""
+
+    def descend(self, phi: Tensor, image: Tensor, lambdas: Tensor, count: int) -> Tensor:
+        """So many steps for K = 1, within [−1, 1]. The `image` `[C, N]` is 0 outside the mask."""
+
+
 @dataclass(frozen=True)
 class Extras:
     """What differs between back ends. The shortcuts do a layer's whole step, with no gradient."""
@@ -20,7 +37,7 @@ class Extras:
     steps_per_check: int = 8  # A check of convergence makes the host wait for a device.
     plain_step: Callable[[Tensor, Tensor, Tensor, Tensor, Rows], Tensor] | None = None
     region_force: Callable[[Tensor, Tensor, Tensor, Tensor, float], Tensor] | None = None
-    clamped_steps: Callable[[Tensor, Tensor, Tensor, Tensor, Scheme, int], Tensor] | None = None
+    contour_stencil: type[ContourStencil] | None = None
 
 
 class Backend(Protocol):

@@ -13,12 +13,14 @@ from pyg_ctxdiff.graph import Graph
 from pyg_ctxdiff.kernels import level_set_step, step
 from pyg_ctxdiff.kernels.dispatch import backend
 from pyg_ctxdiff.kernels.portable.stencil import inner
+from pyg_ctxdiff.kernels.protocol import ContourStencil
 from pyg_ctxdiff.kernels.scheme import Scheme
 from pyg_ctxdiff.kernels.stencil import stacks
 
 __all__ = [
+    "ContourStencil",
     "Scheme",
-    "clamped_steps",
+    "contour_stencil",
     "level_set_step",
     "plain_step",
     "region_force",
@@ -48,9 +50,9 @@ def region_force(phi: Tensor, *inputs: Tensor) -> Callable[..., Tensor] | None:
     return backend(phi).EXTRAS.region_force if _suits_contour_kernels(phi, *inputs) else None
 
 
-def clamped_steps(image: Tensor) -> Callable[..., Tensor] | None:
-    """Several level-set steps on one image, which keep φ within [−1, 1]."""
-    return backend(image).EXTRAS.clamped_steps if _suits_contour_kernels(image) else None
+def contour_stencil(image: Tensor) -> type[ContourStencil] | None:
+    """The level-set steps of `ChanVese` on images of one size, with a mask and a spacing."""
+    return backend(image).EXTRAS.contour_stencil if _suits_contour_kernels(image) else None
 
 
 def squared_slope(values: Tensor, shapes: Tensor) -> Tensor:

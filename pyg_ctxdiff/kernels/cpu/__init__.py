@@ -1,6 +1,6 @@
 """The CPU back end: Numba kernels, compiled on first use and cached on disk."""
 
-from pyg_ctxdiff.kernels.cpu.contour import clamped_steps
+from pyg_ctxdiff.kernels.cpu.contour import Stencil
 from pyg_ctxdiff.kernels.cpu.distances import exact_sqdist
 from pyg_ctxdiff.kernels.cpu.one_hop import (
     difference_sum,
@@ -21,7 +21,7 @@ from pyg_ctxdiff.kernels.cpu.two_hop import (
 )
 from pyg_ctxdiff.kernels.protocol import Extras
 
-EXTRAS = Extras(steps_per_check=1, region_force=region_force, clamped_steps=clamped_steps)
+EXTRAS = Extras(steps_per_check=1, region_force=region_force, contour_stencil=Stencil)
 
 __all__ = [
     "EXTRAS",

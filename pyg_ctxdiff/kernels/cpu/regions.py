@@ -32,15 +32,23 @@ _ARCTAN = tuple(np.float32(term / math.pi) for term in _SERIES)
 def region_force(phi: Tensor, image: Tensor, weights: Tensor, shapes: Tensor, eps: float) -> Tensor:
     """Σ_c λ₂ (I − C₂)² − λ₁ (I − C₁)², for an `image` `[C, N]` and `weights` λ₁ and λ₂ `[C, 2]`."""
     force, blocks = phi.new_empty(phi.shape), split_into_blocks(shapes.numpy().prod(1))
-    fill_force(as_array(force), as_array(phi), as_array(image), as_array(weights), blocks, eps)
+    out, levels, pixels, lambdas = as_array((force, phi, image, weights))
+    fill_force(out, levels, pixels, levels[:0], lambdas, blocks, eps)
     return force
 
 
 def fill_force(
-    force: ndarray, phi: ndarray, image: ndarray, weights: ndarray, blocks: ndarray, eps: float
+    force: ndarray,
+    phi: ndarray,
+    image: ndarray,
+    counted: ndarray,
+    weights: ndarray,
+    blocks: ndarray,
+    eps: float,
 ) -> None:
+    """`counted` is 1 at the pixels that enter the means and 0 at the others, or empty for all."""
     sums, work = np.empty((len(blocks), len(image) + 1, 2)), 4 * image.size
-    launch(_block_sums, len(blocks), 2 * work, sums, blocks, phi, image, np.float32(eps))
+    launch(_block_sums, len(blocks), 2 * work, sums, blocks, phi, image, counted, np.float32(eps))
     launch(_forces, len(blocks), work, force, blocks, image, weights, _means(sums, blocks))
 
 
@@ -68,17 +76,24 @@ def _heaviside(phi: Any, eps: Any) -> Any:
 
 @reordering_kernel
 def _block_sums(
-    start: int, stop: int, sums: ndarray, blocks: ndarray, phi: ndarray, image: ndarray, eps: Any
+    start: int,
+    stop: int,
+    sums: ndarray,
+    blocks: ndarray,
+    phi: ndarray,
+    image: ndarray,
+    counted: ndarray,
+    eps: Any,
 ) -> None:
     """Sum each channel, and last of all 1, over the inside and over the outside."""
     inside, ones = np.empty(_BLOCK, np.float32), np.ones(_BLOCK, np.float32)
     for block in range(start, stop):
         _, first, end = blocks[block]
-        levels = phi[first:end]
+        levels, unit = phi[first:end], counted[first:end] if len(counted) else ones
         for i in range(len(levels)):
             inside[i] = _heaviside(levels[i], eps)
         for c in range(len(image) + 1):
-            values = image[c, first:end] if c < len(image) else ones
+            values = image[c, first:end] if c < len(image) else unit
             within = without = ZERO
             for i in range(len(levels)):
                 within += inside[i] * values[i]

@@ -13,20 +13,16 @@ from pyg_ctxdiff.kernels.scheme import Scheme
 
 def level_set_step(phi: Tensor, mu: Tensor, force: Tensor, scheme: Scheme) -> Tensor:
     out, rate = phi.new_empty(phi.shape), phi.new_empty(phi.shape)
-    fill_step(out, rate, phi, mu, force, pack(scheme, phi))
-    return out
-
-
-def fill_step(out: Any, rate: Any, phi: Any, mu: Any, force: Any, constants: Any) -> None:
-    """The step on tensors or arrays. `rate` is scratch space."""
+    constants = _pack(scheme, phi)
     launch_sweep(_rates, rate, phi, mu, constants)
     launch_sweep(_steps, out, phi, rate, force, constants)
+    return out
 
 
 def level_set_step_backward(
     grad: Tensor, phi: Tensor, mu: Tensor, force: Tensor, scheme: Scheme
 ) -> tuple[Tensor, Tensor, Tensor]:
-    constants = pack(scheme, phi)
+    constants = _pack(scheme, phi)
     grad_phi, grad_mu, grad_force = (phi.new_empty(phi.shape) for _ in range(3))
     rate, grad_flux, grad_total, direct, grad_gate, pull = phi.new_empty(6, *phi.shape)
     launch_sweep(_rates, rate, phi, mu, constants)
@@ -38,7 +34,7 @@ def level_set_step_backward(
     return grad_phi, grad_mu, grad_force
 
 
-def pack(scheme: Scheme, like: Tensor) -> tuple[Any, ...]:
+def _pack(scheme: Scheme, like: Tensor) -> tuple[Any, ...]:
     step_size, eps, eta, geometric = scheme
     numbers = 1 / step_size, eps / math.pi, eps**2, eta**2, geometric
     return tuple(np.array(numbers, as_array(like[:0]).dtype))

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from pyg_ctxdiff._checks import check_finite, check_tensor, from_array
+from pyg_ctxdiff._checks import check_finite, check_tensor, from_array, require_range
 from pyg_ctxdiff._features import widen
 from pyg_ctxdiff.graph.grid import as_sizes, check_shapes
 
@@ -24,6 +25,7 @@ class Images:
         shapes: The same as a tensor `[B, ndim]` on the CPU.
         layout: The shape in which the caller gives and gets a value a pixel.
         dtype: The dtype of the results.
+        mask: The pixels to work on `[N]`, or `None` for all. The others are 0 in `pixels`.
     """
 
     pixels: Tensor
@@ -31,11 +33,20 @@ class Images:
     shapes: Tensor
     layout: tuple[int, ...]
     dtype: torch.dtype
+    mask: Tensor | None = None
 
     def split(self, values: Tensor) -> list[Tensor]:
         """From `[..., N]` to `[..., *size]` for each image."""
         parts = values.split([math.prod(size) for size in self.sizes], dim=-1)
         return [part.unflatten(-1, size) for part, size in zip(parts, self.sizes, strict=True)]
+
+    def stack(self, values: Tensor, numbers: list[int]) -> Tensor:
+        """From `[C, N]` to `[images, C, *size]`, for some images of one size, in rising order."""
+        size = self.sizes[numbers[0]]
+        if len(numbers) < len(self.sizes):
+            firsts = [0, *accumulate(math.prod(other) for other in self.sizes)]
+            values = torch.cat([values[:, firsts[k] : firsts[k + 1]] for k in numbers], dim=1)
+        return values.unflatten(1, (len(numbers), *size)).transpose(0, 1).contiguous()
 
     def map(
         self, function: Callable[[Tensor, list[int]], Tensor], values: Tensor, channels: int
@@ -44,13 +55,15 @@ class Images:
 
         `function` gets them as `[images, C, *size]`, and their numbers.
         """
-        parts = self.split(values)
+        parts = [values[:1, :0].expand(channels, 0)] * max(len(self.sizes), 1)
         for size in dict.fromkeys(self.sizes):
             members = [number for number, other in enumerate(self.sizes) if other == size]
-            results = function(torch.stack([parts[number] for number in members]), members)
-            for number, result in zip(members, results.flatten(2).unbind(), strict=True):
+            results = function(self.stack(values, members), members).flatten(2)
+            if len(members) == len(self.sizes):
+                return results.transpose(0, 1).flatten(1)
+            for number, result in zip(members, results.unbind(), strict=True):
                 parts[number] = result
-        return torch.cat([values[:1, :0].expand(channels, 0), *parts], dim=1)
+        return torch.cat(parts, dim=1)
 
     def read(self, name: str, values: Any) -> Tensor:
         """Check the caller's value for each pixel, or a lone image's, and return it as `[N]`."""
@@ -60,22 +73,37 @@ class Images:
             raise ValueError(
                 f"'{name}' must have shape {list(self.layout)} (got {list(values.shape)})"
             )
-        return check_finite(name, values.to(self.pixels.dtype)).flatten()
+        values = values.to(self.pixels.dtype)
+        if self.mask is not None:
+            values = values.where(self.mask.view(values.shape), 0)
+        return check_finite(name, values).flatten()
 
     def write(self, values: Tensor) -> Tensor:
         """From `[N]` to what the caller gets."""
         return values.reshape(self.layout).to(self.dtype)
 
 
-def check_images(image: Any) -> Images:
+def check_images(image: Any, mask: Any = None) -> Images:
+    """Pixels where a `mask` is 0 may hold anything."""
+    images = _read(image, intensities if mask is None else _as_floats)
+    if mask is None:
+        return images
+    mask = images.read("mask", mask) != 0
+    pixels = images.pixels.where(mask, 0)
+    name = "x" if isinstance(image, Data) else "image"
+    require_range(pixels, -math.inf, f"'{name}' has a NaN or infinite value where 'mask' is True")
+    return replace(images, pixels=pixels, mask=mask)
+
+
+def _read(image: Any, floats: Callable[[str, Any], Tensor]) -> Images:
     if isinstance(image, Data):
-        x = intensities("x", image.x)
+        x = floats("x", image.x)
         if x.dim() != 2 or x.size(1) == 0:
             raise ValueError(f"'x' must have shape [pixels, channels] (got {list(x.shape)})")
         shapes = check_shapes("grid_shape", image.get("grid_shape"), len(x))
         return Images(widen(x.T).contiguous(), as_sizes(shapes), shapes, (len(x),), x.dtype)
 
-    x = intensities("image", image)
+    x = floats("image", image)
     if x.dim() not in (4, 5) or 0 in x.shape[1:]:
         raise ValueError(
             f"'image' must have shape [B, C, H, W] or [B, C, D, H, W] (got {list(x.shape)}); "
@@ -89,8 +117,12 @@ def check_images(image: Any) -> Images:
 
 def intensities(name: str, values: Any) -> Tensor:
     """Return finite floats. Unsigned integers are scaled to [0, 1]."""
+    return check_finite(name, _as_floats(name, values))
+
+
+def _as_floats(name: str, values: Any) -> Tensor:
     check_tensor(name, values)
     if values.is_floating_point():
-        return check_finite(name, values)
+        return values
     unscaled = values.dtype.is_signed or values.dtype == torch.bool
     return values.float() / (1.0 if unscaled else float(torch.iinfo(values.dtype).max))

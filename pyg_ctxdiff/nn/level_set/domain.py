@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -27,6 +28,7 @@ class Domain:
         shapes: Their sizes `[B, ndim]` on the CPU, or `None` on a general graph.
         graph: Their edges, if they were given or are needed.
         batch: Each pixel's image, or `None` if every image is a run of N / B pixels.
+        weight: The weight of each edge's squared difference and flux, or `None` for ones.
     """
 
     num_images: int
@@ -34,6 +36,7 @@ class Domain:
     shapes: Tensor | None
     graph: Graph | None
     batch: Tensor | None
+    weight: Tensor | None = None
 
     def sum(self, values: Tensor) -> Tensor:
         """From `[..., N]` to `[..., B]`."""
@@ -92,6 +95,24 @@ def grid_domain(shapes: Tensor, phi: Tensor, fused: bool, graph: Graph | None = 
     alike = len(shapes) <= 1 or not (torch.compiler.is_compiling() or shapes.diff(dim=0).any())
     batch = None if alike else _image_of_pixels(shapes, phi)
     return Domain(len(shapes), len(phi), shapes, graph, batch)
+
+
+def stack_domain(
+    phi: Tensor, spacing: tuple[float, ...], mask: Tensor | None, fused: bool
+) -> Domain:
+    """The domain of `[B, *size]`. Edges weigh 1 / spacing², or 0 unless both ends are in `mask`."""
+    count, *size = phi.shape
+    shapes = torch.tensor(size, device="cpu").expand(count, -1)
+    if mask is None and max(spacing) == 1:
+        return grid_domain(shapes, phi.flatten(), fused)
+    domain = grid_domain(shapes, phi.flatten(), fused=False)
+    assert domain.graph is not None
+    source, target = domain.graph.edge_index
+    stride, weight = (source - target).abs(), phi.new_ones(len(source))
+    for axis, step in enumerate(spacing):
+        if size[axis] > 1:
+            weight.masked_fill_(stride == math.prod(size[axis + 1 :]), step**-2)
+    return replace(domain, weight=weight if mask is None else weight * mask[source] * mask[target])
 
 
 def _image_of_pixels(shapes: Tensor, phi: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from pyg_ctxdiff._checks import check_choice, check_positive
 from pyg_ctxdiff.graph import Graph
 from pyg_ctxdiff.graph.adjacency import Adjacency
 from pyg_ctxdiff.nn.explain import refuse_edge_mask
-from pyg_ctxdiff.nn.level_set.domain import check_domain
+from pyg_ctxdiff.nn.level_set.domain import Domain, check_domain
 from pyg_ctxdiff.nn.level_set.regions import Regions, check_inputs, heaviside
 from pyg_ctxdiff.nn.messages import SquaredDistance
 from pyg_ctxdiff.ops.steps import level_set_step
@@ -137,16 +137,21 @@ class LevelSetStep(SquaredDistance):
     def _advance(self, phi: Tensor, mu: Tensor, regions: Regions) -> Tensor:
         """The step on checked input, for the models' loops."""
         force = regions.force(phi, self.eps, self.constants, self.uses_kernels)
+        return self._move(phi, mu, force, regions.domain)
+
+    def _move(self, phi: Tensor, mu: Tensor, force: Tensor, domain: Domain) -> Tensor:
+        """The step under a given region force F."""
         geometric = self.length == "gradient"
-        shapes, graph = regions.domain.shapes, regions.domain.graph
-        if self.uses_kernels and shapes is not None:
+        shapes, graph = domain.shapes, domain.graph
+        if self.uses_kernels and shapes is not None and domain.weight is None:
             scheme = self.step_size, self.eps, self.eta, geometric
             return level_set_step(phi, mu.expand_as(phi), force, shapes, *scheme)
 
         assert graph is not None
-        squares = ops.edge_sum(self.edge_updater(graph, x=phi[:, None]), graph)
+        weight = 1 if domain.weight is None else domain.weight
+        squares = ops.edge_sum(weight * self.edge_updater(graph, x=phi[:, None]), graph)
         slope = (squares / 2 + self.eta**2).sqrt()
-        q = (mu / slope)[graph.edge_index].mean(0)
+        q = weight * (mu / slope)[graph.edge_index].mean(0)
         flux, total = self.propagate(graph, phi=phi, q=q).unbind(1)
         delta = self.delta(phi)
         gate = slope if geometric else delta
