@@ -79,11 +79,20 @@ def as_sizes(shapes: Tensor) -> list[tuple[int, ...]]:
     return [tuple(map(int, row)) for row in shapes]
 
 
+def face_neighbors(pixels: Tensor, size: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+    """The neighbours `[n, 2 ndim]` of pixels `[n]` in images of one size, and which of them exist.
+
+    They rise along a row: back along each axis, and then forward from the last axis to the first.
+    """
+    strides = [math.prod(size[axis + 1 :]) for axis in range(len(size))]
+    places = [pixels // stride % count for stride, count in zip(strides, size, strict=True)]
+    before = [place > 0 for place in places]
+    after = [place < count - 1 for place, count in zip(places, size, strict=True)]
+    steps = pixels.new_tensor([-stride for stride in strides] + strides[::-1])
+    return pixels[:, None] + steps, torch.stack(before + after[::-1], dim=1)
+
+
 def _edges(size: tuple[int, ...], device: torch.device | str) -> Tensor:
-    pixel = torch.arange(math.prod(size), device=device)[:, None]
-    extent = pixel.new_tensor(size)
-    stride = len(pixel) // extent.cumprod(0)
-    place = pixel // stride % extent
-    source = pixel + torch.cat([-stride, stride.flip(0)])
-    exists = torch.cat([place > 0, (place < extent - 1).flip(1)], dim=1)
-    return torch.stack([source[exists], pixel.expand_as(source)[exists]])
+    pixels = torch.arange(math.prod(size), device=device)
+    source, exists = face_neighbors(pixels, size)
+    return torch.stack([source[exists], pixels[:, None].expand_as(source)[exists]])

@@ -9,6 +9,8 @@ from pyg_ctxdiff.models.label_propagation.result import PropagationResult
 from pyg_ctxdiff.models.label_propagation.settings import PropagationSettings
 from pyg_ctxdiff.models.labeling.choose import choose_nodes
 from pyg_ctxdiff.models.point_cloud.transformer import PointCloudTransformer
+from pyg_ctxdiff.models.scribbles.model import ScribbleSegmentation
+from pyg_ctxdiff.models.scribbles.result import ScribbleResult
 
 __all__ = [
     "ChanVese",
@@ -19,5 +21,7 @@ __all__ = [
     "PointCloudTransformer",
     "PropagationResult",
     "PropagationSettings",
+    "ScribbleResult",
+    "ScribbleSegmentation",
     "choose_nodes",
 ]

@@ -8,8 +8,10 @@ from torch import Tensor
 from torch_geometric.data import Batch, Data
 
 from pyg_ctxdiff._checks import check_data, check_tensor
+from pyg_ctxdiff._features import widen
 from pyg_ctxdiff.graph.grid import check_shapes, grid_graph
 from pyg_ctxdiff.models.contour.images import intensities
+from pyg_ctxdiff.models.scribbles.features import edge_contrast
 
 
 def from_image(
@@ -18,6 +20,7 @@ def from_image(
     *,
     channel_axis: int | None = None,
     edges: bool = False,
+    contrast: bool = False,
 ) -> Data:
     """Turn an image or a volume into a `Data` with a node a pixel. Any sizes can share a `Batch`.
 
@@ -29,6 +32,8 @@ def from_image(
             three axes make a volume.
         edges: Add the `grid_graph` and each pixel's indices as `pos`, for other layers or for
             networkx. The contour layers need only `grid_shape`.
+        contrast: Add the edges, and as `edge_weight` the weights of `ScribbleSegmentation`: about
+            1 between like pixels, and near 0 across an outline. They need no tuning.
 
     Example:
         >>> from_image(torch.rand(3, 4, 5), channel_axis=0)
@@ -46,9 +51,13 @@ def from_image(
         if mask.shape != size:
             raise ValueError(f"'mask' must have shape {list(size)} (got {list(mask.shape)})")
         data.y = mask.flatten()
-    if edges:
+    if edges or contrast:
         data.edge_index = grid_graph(shapes)
         data.pos = image.new_ones(size).nonzero().float()
+    if contrast:
+        data.edge_weight = edge_contrast(widen(image).movedim(-1, 0), data.edge_index).to(
+            image.dtype
+        )
     return data
 
 

@@ -1,0 +1,1 @@
+"""Segmenting images from a few strokes."""

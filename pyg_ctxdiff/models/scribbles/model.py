@@ -1,0 +1,107 @@
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from pyg_ctxdiff._checks import check_positive
+from pyg_ctxdiff.graph.grid import check_spacing
+from pyg_ctxdiff.models.contour.images import check_images
+from pyg_ctxdiff.models.scribbles.descent import Descent, Scene
+from pyg_ctxdiff.models.scribbles.markers import read_markers
+from pyg_ctxdiff.models.scribbles.result import ScribbleResult, Work, reusable
+from pyg_ctxdiff.nn import PoissonPropagation
+
+
+class ScribbleSegmentation(torch.nn.Module):
+    r"""Segment images or volumes from a few strokes, by label propagation between their pixels.
+
+    A marked pixel keeps its class. The scores f of every other pixel solve
+
+    .. math:: \sum_j w_{ij} (f_i - f_j) + a (f_i - t_i) = 0.
+
+    The weights w fall with the contrast between neighbours, as in the random walker (Grady, TPAMI
+    2006), which is the case a = 0. The target t says which strokes a pixel's colour resembles. Its
+    pull a is lowered for an image in which it would draw borders where there are no edges.
+
+    A small copy of the image is solved first. Each larger copy is solved only near the borders,
+    and where the colours disagree. It costs O(N K) time and memory for N pixels and K classes.
+    It has no parameters, and gives no gradients.
+
+    Args:
+        appearance: How much the colours count. They find objects that have no stroke of their
+            own. With 0, a class only spreads from its strokes.
+        fuse: Use the fused kernels, not `message`.
+
+    Shapes:
+        - **input:** `image` `[B, C, *size]` with 2 or 3 sizes, and `markers` `[B, *size]`; or a
+          `Data` from `transforms.from_image`, and `markers` `[pixels]`. A marker is 0 where a
+          pixel is unmarked, and else the number of its class. `spacing` is the distance between
+          neighbours along each axis.
+        - **output:** each pixel's marker value, `[B, *size]` or `[pixels]`
+
+    Example:
+        >>> image = torch.tensor([[[[0.1, 0.0, 0.2, 0.9, 1.0, 0.8]]]])
+        >>> ScribbleSegmentation()(image, torch.tensor([[[1, 0, 0, 0, 0, 2]]]))
+        tensor([[[1, 1, 1, 2, 2, 2]]])
+    """
+
+    def __init__(self, *, appearance: float = 1.0, fuse: bool = True) -> None:
+        super().__init__()
+        self.appearance = check_positive("appearance", appearance, or_zero=True)
+        self.whole = PoissonPropagation(leak=1e-9, tol=1e-3, fuse=fuse)
+        self.near_borders = PoissonPropagation(leak=1e-9, tol=1e-2, fuse=fuse)
+
+    def reset_parameters(self) -> None:
+        """There are none."""
+
+    def forward(
+        self,
+        image: Tensor | Data,
+        markers: Tensor | np.ndarray,
+        *,
+        spacing: Sequence[float] | None = None,
+    ) -> Tensor:
+        return self.solve(image, markers, spacing=spacing).labels
+
+    @torch.compiler.disable
+    @torch.no_grad()
+    def solve(
+        self,
+        image: Tensor | Data,
+        markers: Tensor | np.ndarray,
+        *,
+        spacing: Sequence[float] | None = None,
+        init: ScribbleResult | None = None,
+    ) -> ScribbleResult:
+        """Like a call, but the result has the scores too.
+
+        `init` is an earlier result for the same images. It saves time after the strokes change.
+        """
+        images = check_images(image)
+        steps = check_spacing(spacing, images.shapes.size(1))
+        classes, marks = read_markers(markers, images)
+        scenes, drafts = reusable(init, images, steps, classes)
+        descent = Descent(self.whole, self.near_borders, self.appearance)
+
+        def segment(masks: Tensor, numbers: list[int]) -> Tensor:
+            size = images.sizes[numbers[0]]
+            if size not in scenes:
+                scenes[size] = Scene.of(images.stack(images.pixels, numbers), steps)
+            scores, drafts[size] = descent.run(scenes[size], masks, drafts.get(size))
+            return scores
+
+        with torch.autocast(marks.device.type, enabled=False):
+            scores = images.map(segment, marks.to(images.pixels.dtype), len(classes))
+        labels = classes[scores.max(0).indices] if len(classes) else classes
+        scores = scores.unflatten(1, images.layout).transpose(0, 1).to(images.dtype)
+        # The copy tells a later call whether the caller has changed the pixels in place.
+        work = Work(replace(images, pixels=images.pixels.clone()), steps, scenes, drafts)
+        return ScribbleResult(labels.view(images.layout), scores, classes, work)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(appearance={self.appearance:g})"
