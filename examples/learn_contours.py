@@ -58,19 +58,40 @@ def distort(x, y, aligned=False):
     return x, both[:, -1].clamp(0, 1)
 
 
-def fit(model, x, y, unlabelled=None, aligned=False, bfloat16=False, **schedule):
-    """An epoch is 100 steps of 8 images. The `unlabelled` images add their energy to the loss."""
+def paste(x, y):
+    """Cover a random box of each image and mask with the one before it (CutMix)."""
+    sides = 0.3 + 0.5 * torch.rand(2, len(x), 1, device=x.device)
+    starts = torch.rand_like(sides) * (1 - sides)
+    places = (torch.linspace(0, 1, size, device=x.device) for size in x.shape[2:])
+    rows, columns = ((p >= a) & (p <= a + s) for p, a, s in zip(places, starts, sides, strict=True))
+    box = rows[:, :, None] & columns[:, None]
+    return x.roll(1, 0).where(box[:, None], x), y.roll(1, 0).where(box, y)
 
-    def loss(step):
+
+def fit(model, x, y, unlabelled=None, aligned=False, bfloat16=False, *, epochs, checkpoint=None):
+    """An epoch is 100 steps of 8 images with masks.
+
+    After a quarter of the epochs, a step also takes 8 `unlabelled` images, with the masks that the
+    model gave them at the start of the epoch.
+    """
+
+    def batches(epoch):
+        if unlabelled is None or epoch < epochs / 4:
+            return [None] * 100
+        guesses = torch.cat([model.pseudo_mask(v, mirror=not aligned) for v in unlabelled.split(8)])
+        return [guesses] * 100
+
+    def loss(guesses):
         chosen = torch.randint(len(x), (8,))
         with torch.autocast(x.device.type, torch.bfloat16, enabled=bfloat16):
-            value = model.loss(*distort(x[chosen], y[chosen], aligned))
-            if unlabelled is None:
-                return value
-            others = unlabelled[torch.randint(len(unlabelled), (8,))]
-            return value + 0.1 * model.energy_loss(distort(others, y[chosen], aligned)[0])
+            images, masks = distort(x[chosen], y[chosen], aligned)
+            if guesses is not None:
+                chosen = torch.randint(len(unlabelled), (8,))
+                others, targets = paste(*distort(unlabelled[chosen], guesses[chosen], aligned))
+                images, masks = torch.cat([images, others]), torch.cat([masks, targets])
+            return model.loss(images, masks)
 
-    return train(model, lambda epoch: range(100), loss, lr=5e-3, **schedule)
+    return train(model, batches, loss, lr=5e-3, epochs=epochs, checkpoint=checkpoint)
 
 
 @torch.no_grad()
@@ -120,18 +141,30 @@ def main():
     parser.add_argument(
         "--aligned", action="store_true", help="if objects are centred and lit alike"
     )
+    parser.add_argument(
+        "--labelled",
+        type=int,
+        metavar="N",
+        help="use the first N training masks, and the model's own for the other images",
+    )
     parser.add_argument("--tmd", action="store_true")
     parser.add_argument("--bfloat16", action="store_true", help="faster where the hardware has it")
     args = parser.parse_args()
 
     torch.manual_seed(0)
-    training, test = ([v.to(args.device) for v in part] for part in load(args.data, args.mask))
+    (x, y), test = ([v.to(args.device) for v in part] for part in load(args.data, args.mask))
+    unlabelled = None
+    if args.labelled is not None:
+        if not 0 < args.labelled < len(x) or args.epochs < 2:
+            parser.error(f"--labelled must be from 1 to {len(x) - 1}, with 2 or more --epochs")
+        x, y, unlabelled = x[: args.labelled], y[: args.labelled], x[args.labelled :]
     args.out.parent.mkdir(parents=True, exist_ok=True)
-    model = DeepActiveContour(training[0].size(1), tmd=args.tmd).to(args.device)
+    model = DeepActiveContour(x.size(1), tmd=args.tmd).to(args.device)
     name = Path(args.data or "blobs").stem + "-tmd" * args.tmd
+    name += f"-{args.labelled}" if args.labelled else ""
     checkpoint = args.checkpoint or Path(f"{name}-{args.mask}.pt")
     options = {"aligned": args.aligned, "bfloat16": args.bfloat16}
-    fit(model, *training, **options, epochs=args.epochs, checkpoint=checkpoint)
+    fit(model, x, y, unlabelled, **options, epochs=args.epochs, checkpoint=checkpoint)
     print("Test IoU: {:.1f}%, boundary F-score: {:.1f}%".format(*scores(model, *test)))
     draw(model, test[0][:3], test[1][:3], args.out)
     print(f"Saved {checkpoint} and {args.out}")

@@ -1,6 +1,8 @@
+import copy
+
 import pytest
 import torch
-from torch.nn.functional import binary_cross_entropy
+from torch.nn.functional import binary_cross_entropy, softplus
 from torch_geometric.data import Batch
 
 from pyg_ctxdiff.models import DeepActiveContour
@@ -30,9 +32,60 @@ def test_the_energy_loss_is_the_energy_and_cannot_shrink_the_weights():
     assert model.encoder.head.weight.grad.flatten(1).any(1).tolist() == [1, 0, 0, 0, 1, 1, 1, 1]
 
 
+def reference_phi(encoder, image):
+    """The result for one image `[C, H, W]`, by the dense step."""
+    out = encoder(image[None])[0].flatten(1)
+    phi, mu, lambdas = 2 * out[0], softplus(out[1]), softplus(out[2:4] - 1)
+    values, edges = torch.cat([3 * image.flatten(1), out[4:].tanh()]).T, reference.grid(6, 5)
+    for _ in range(5):
+        phi = reference.step(phi, values, edges, mu, *lambdas, step_size=0.6, eta=0.125)
+    return phi.view(6, 5)
+
+
+@pytest.mark.parametrize("mirror", [False, True])
+def test_the_pseudo_mask_is_the_contours_inside_in_eval_mode(mirror):
+    conv = torch.nn.Conv2d(2, 8, 3, padding=1, bias=False)
+    encoder = torch.nn.Sequential(conv, torch.nn.BatchNorm2d(8), torch.nn.Dropout()).double()
+    images = torch.randn(4, 2, 6, 5).double() / 3
+    model = DeepActiveContour(2, encoder=encoder)
+    mask = model.pseudo_mask(images, mirror=mirror)
+
+    encoder.eval()
+    soft = torch.stack([reference.heaviside(reference_phi(encoder, v)) for v in images])
+    if mirror:
+        other = torch.stack([reference_phi(encoder, v.flip(2)).flip(1) for v in images])
+        soft = (soft + reference.heaviside(other)) / 2
+    torch.testing.assert_close(mask, soft > 0.5)
+    assert 0.1 < mask.double().mean() < 0.9
+
+
+def test_the_pseudo_mask_leaves_the_model_as_it_was():
+    model, image = DeepActiveContour(1, tmd=True), torch.rand(2, 1, 8, 8)
+    model.encoder.stem.eval()
+    modes, state = [m.training for m in model.modules()], copy.deepcopy(model.state_dict())
+    mask = model.pseudo_mask(image, mirror=True, group=torch.tensor([0, 1]))
+    with pytest.raises(ValueError, match="'group'"):
+        model.pseudo_mask(image, group=torch.tensor([0, 1, 2]))
+    assert [m.training for m in model.modules()] == modes
+    torch.testing.assert_close(model.state_dict(), state, rtol=0, atol=0)
+    model.loss(image, mask).backward()
+
+
+@pytest.mark.parametrize("ndim", [2, 3])
+def test_each_image_of_a_batch_is_mirrored_by_itself(ndim):
+    conv = (torch.nn.Conv2d, torch.nn.Conv3d)[ndim - 2](1, 8, 3, padding=1, bias=False)
+    model = DeepActiveContour(1, ndim=ndim, encoder=conv).double()
+    images = [torch.randn(size[:ndim]).double() for size in [(9, 7, 4), (5, 12, 3), (9, 7, 4)]]
+    batch = Batch.from_data_list(list(map(from_image, images)))
+    singles = [model(v[None, None]) + model(v.flip(-1)[None, None]).flip(-1) for v in images]
+    found = to_image(batch, model.pseudo_mask(batch, mirror=True))
+    torch.testing.assert_close(found, [phi[0] > 0 for phi in singles])
+
+
 def test_no_images_have_no_loss():
     model, image = DeepActiveContour(1), torch.rand(0, 1, 6, 5)
     assert model.loss(image, image[:, 0]) == model.energy_loss(image) == 0
+    assert model.pseudo_mask(image, mirror=True).shape == (0, 6, 5)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64])

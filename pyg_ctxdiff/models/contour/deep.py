@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -132,11 +133,36 @@ class DeepActiveContour(Module):
 
         It compares the regions by colour alone and with fixed weights, and sends no gradient to
         the learned μ, λ₁ and λ₂. The energy would otherwise be least where those vanish.
+        It suits regions of one colour each. For photographs, train on `pseudo_mask` instead.
         """
         images = self._check(image)
         phi, colors = self._evolve(images, group, hold_weights=True)[0], _CONTRAST * images.pixels.T
         energy = LevelSetStep().energy(phi, colors, grid_shape=images.shapes, mu=_ENERGY_MU)
         return energy.sum() / max(len(phi), 1)
+
+    @torch.no_grad()
+    def pseudo_mask(
+        self, image: Tensor | Data, *, mirror: bool = False, group: Tensor | None = None
+    ) -> Tensor:
+        """Return φ_T > 0, as the `mask` to train on for images that have none.
+
+        It runs in eval mode and leaves the model as it was, so it can be called during training.
+        Distort each image together with its mask before `loss`, or there is little to learn.
+
+        With `mirror`, φ_T is averaged with that of the image reversed along its last axis. That
+        takes twice as long, and gives a better mask if the model trains on mirrored images.
+        """
+        images = self._check(image)
+        modes = {module: module.training for module in self.modules()}
+        try:
+            phi = self.eval()._evolve(images, group)[0]
+            if mirror:
+                mirrored = replace(images, pixels=_mirror(images, images.pixels))
+                phi = phi + _mirror(images, self._evolve(mirrored, group)[0][None])[0]
+        finally:
+            for module, mode in modes.items():
+                module.training = mode
+        return (phi > 0).reshape(images.layout)
 
     def _check(self, image: Tensor | Data) -> Images:
         images = check_images(image)
@@ -190,6 +216,10 @@ class DeepActiveContour(Module):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.in_channels}, num_steps={self.num_steps})"
+
+
+def _mirror(images: Images, values: Tensor) -> Tensor:
+    return images.map(lambda stack, _: stack.flip(-1), values, len(values))
 
 
 def _shrink(images: Tensor) -> Tensor:
