@@ -16,14 +16,18 @@ def main():
     parser.add_argument("--init", choices=["ball", "box", "checkerboard"], default="ball")
     parser.add_argument("--mu", type=float, default=0.3, help="more gives a smoother contour")
     parser.add_argument("--geodesic", action="store_true", help="draw the contour to edges")
+    parser.add_argument(
+        "--window", type=float, help="for uneven light: twice the objects' width, 100 for the coins"
+    )
     parser.add_argument("--out", type=Path, default="contour.png")
     args = parser.parse_args()
 
     image = skimage.data.coins() if args.image is None else plt.imread(args.image)
     image = skimage.color.rgba2rgb(image) if image.shape[2:] == (4,) else image
     data = from_image(image, channel_axis=-1 if image.ndim == 3 else None)
-    options = {"mu": args.mu, "geodesic": args.geodesic}
-    models = {f"{n} steps": ChanVese(num_steps=n, tol=0, **options) for n in (0, 35, 45)}
+    window = 100 if args.image is None and args.window is None else args.window
+    options = {"mu": args.mu, "geodesic": args.geodesic, "window": window}
+    models = {f"{n} steps": ChanVese(num_steps=n, tol=0, **options) for n in (0, 80, 90)}
     models["Converged"] = ChanVese(**options)
 
     figure, axes = plt.subplots(1, len(models), figsize=(13, 3), layout="constrained")

@@ -197,8 +197,15 @@ def test_evolve_contour_on_a_file(run, channels):
     assert percentages(run("evolve_contour.py", "box.png")) == [25]
 
 
+def test_evolve_contour_under_uneven_light(run):
+    image = np.full((40, 50), 0.5)
+    image[10:30, 10:35] = 1
+    plt.imsave("box.png", image * np.linspace(0.25, 1, 50), cmap="gray")
+    assert percentages(run("evolve_contour.py", "box.png", "--window", 50)) == [25]
+
+
 def test_evolve_contour_on_the_coins(run):
-    assert 30 < percentages(run("evolve_contour.py"))[0] < 45
+    assert 32 < percentages(run("evolve_contour.py"))[0] < 35
     assert plt.imread("contour.png").std() > 0
 
 

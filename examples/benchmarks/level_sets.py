@@ -1,4 +1,4 @@
-"""ChanVese against scikit-image's chan_vese, and its growth with the number of pixels."""
+"""ChanVese against scikit-image's chan_vese, on batches, and as the number of pixels grows."""
 
 import multiprocessing
 import statistics
@@ -95,6 +95,19 @@ def converged():
             common.row(str(noise), name, f"{score:.2f}", 1000 * times[-1], times[-1] / times[0])
 
 
+def batches():
+    """Noisy discs of radius 6 to 14, as a batch and laid side by side in one image."""
+    generator = torch.Generator().manual_seed(0)
+    y, x = torch.meshgrid([torch.arange(32) - 15.5] * 2, indexing="ij")
+    discs = y.hypot(x) < 6 + 8 * torch.rand(1000, 1, 1, 1, generator=generator)
+    batch = discs + 0.3 * torch.randn(discs.shape, generator=generator)
+    mosaic = batch.view(25, 40, 32, 32).transpose(1, 2).reshape(1, 1, 800, 1280)
+    common.header("Options", "1,000 of 32 × 32, ms", "One of 800 × 1280, ms", "Ratio")
+    for options in ({}, {"window": 32}):
+        many, one = (common.seconds(partial(ChanVese(**options), x)) for x in (batch, mosaic))
+        common.row(str(options), 1000 * many, 1000 * one, many / one, digits=2)
+
+
 def measure(size, ndim):
     axes = torch.meshgrid([torch.linspace(-1, 1, size)] * ndim, indexing="ij")
     truth = sum(axis**2 for axis in axes) < 0.4
@@ -118,4 +131,5 @@ def growth():
 if __name__ == "__main__":
     one_step()
     converged()
+    batches()
     growth()

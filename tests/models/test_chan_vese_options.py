@@ -1,5 +1,7 @@
 """`window`, `num_regions`, `mask`, `spacing` and `predict`, alone and together."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -188,6 +190,15 @@ def test_the_fast_loop_in_float32_equals_the_steps_on_edges(options, size, spaci
     assert_close(
         fast(image, None, mask, spacing), plain(image, None, mask, spacing), atol=2e-3, rtol=0
     )
+
+
+@pytest.mark.parametrize("num_regions", [2, 3])
+@pytest.mark.parametrize(("size", "spacing"), [((60, 150), (1, 1.5)), ((3, 45, 150), (2, 1, 1))])
+def test_the_fast_loop_where_few_pixels_lack_a_neighbour(num_regions, size, spacing, threaded):
+    image, mask = scenes(2, size, 1).float(), torch.rand(2, *size) < 0.999
+    model = partial(ChanVese, num_steps=7, tol=0, num_regions=num_regions)
+    fast, plain = (model(fuse=fuse)(image, None, mask, spacing) for fuse in (True, False))
+    assert_close(fast, plain, atol=2e-3, rtol=0)
 
 
 @models

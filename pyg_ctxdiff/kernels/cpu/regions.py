@@ -10,7 +10,7 @@ import numpy as np
 from numpy import ndarray
 from torch import Tensor
 
-from pyg_ctxdiff.kernels.cpu.launch import as_array, embedded, kernel, launch, reordering_kernel
+from pyg_ctxdiff.kernels.cpu.launch import embedded, kernel, launch, reordering_kernel
 from pyg_ctxdiff.kernels.cpu.sweep import HALF, ONE, ZERO
 
 _BLOCK = 2048
@@ -27,29 +27,16 @@ _SERIES = (
     1,
 )
 _ARCTAN = tuple(np.float32(term / math.pi) for term in _SERIES)
+_FAR = np.float32(32)  # In units of ε. Further from 0, two terms are exact to float32's digits.
 
 
 def region_force(phi: Tensor, image: Tensor, weights: Tensor, shapes: Tensor, eps: float) -> Tensor:
     """Σ_c λ₂ (I − C₂)² − λ₁ (I − C₁)², for an `image` `[C, N]` and `weights` λ₁ and λ₂ `[C, 2]`."""
     force, blocks = phi.new_empty(phi.shape), split_into_blocks(shapes.numpy().prod(1))
-    out, levels, pixels, lambdas = as_array((force, phi, image, weights))
-    fill_force(out, levels, pixels, levels[:0], lambdas, blocks, eps)
+    sums, work = np.empty((len(blocks), len(image) + 1, 2)), 4 * image.numel()
+    launch(block_sums, len(blocks), 2 * work, sums, blocks, phi, image, phi[:0], np.float32(eps))
+    launch(forces, len(blocks), work, force, blocks, image, weights, region_means(sums, blocks))
     return force
-
-
-def fill_force(
-    force: ndarray,
-    phi: ndarray,
-    image: ndarray,
-    counted: ndarray,
-    weights: ndarray,
-    blocks: ndarray,
-    eps: float,
-) -> None:
-    """`counted` is 1 at the pixels that enter the means and 0 at the others, or empty for all."""
-    sums, work = np.empty((len(blocks), len(image) + 1, 2)), 4 * image.size
-    launch(_block_sums, len(blocks), 2 * work, sums, blocks, phi, image, counted, np.float32(eps))
-    launch(_forces, len(blocks), work, force, blocks, image, weights, _means(sums, blocks))
 
 
 @kernel
@@ -74,8 +61,14 @@ def _heaviside(phi: Any, eps: Any) -> Any:
     return ONE - tail if phi > 0 else tail
 
 
+@embedded
+def _far_heaviside(phi: Any, eps: Any) -> Any:
+    z = eps / phi
+    return (ONE if phi > 0 else ZERO) - z * (_ARCTAN[-1] + _ARCTAN[-2] * z * z)
+
+
 @reordering_kernel
-def _block_sums(
+def block_sums(
     start: int,
     stop: int,
     sums: ndarray,
@@ -85,13 +78,23 @@ def _block_sums(
     counted: ndarray,
     eps: Any,
 ) -> None:
-    """Sum each channel, and last of all 1, over the inside and over the outside."""
+    """Sum each channel, and last of all 1, over the inside and over the outside.
+
+    `counted` is 1 at the pixels that enter the means and 0 at the others, or empty for all.
+    """
     inside, ones = np.empty(_BLOCK, np.float32), np.ones(_BLOCK, np.float32)
     for block in range(start, stop):
         _, first, end = blocks[block]
         levels, unit = phi[first:end], counted[first:end] if len(counted) else ones
+        near = False
         for i in range(len(levels)):
-            inside[i] = _heaviside(levels[i], eps)
+            near |= abs(levels[i]) < _FAR * eps
+        if near:
+            for i in range(len(levels)):
+                inside[i] = _heaviside(levels[i], eps)
+        else:
+            for i in range(len(levels)):
+                inside[i] = _far_heaviside(levels[i], eps)
         for c in range(len(image) + 1):
             values = image[c, first:end] if c < len(image) else unit
             within = without = ZERO
@@ -102,7 +105,7 @@ def _block_sums(
 
 
 @kernel
-def _means(sums: ndarray, blocks: ndarray) -> ndarray:
+def region_means(sums: ndarray, blocks: ndarray) -> ndarray:
     totals = np.zeros((blocks[-1, 0] + 1 if len(blocks) else 0, sums.shape[1], 2))
     for block in range(len(blocks)):
         totals[blocks[block, 0]] += sums[block]
@@ -110,7 +113,7 @@ def _means(sums: ndarray, blocks: ndarray) -> ndarray:
 
 
 @kernel
-def _forces(
+def forces(
     start: int,
     stop: int,
     force: ndarray,

@@ -50,8 +50,8 @@ class ChanVese(Module):
         lambda1: The weight of the inside's misfit.
         lambda2: The weight of the outside's misfit. With more regions it must equal `lambda1`.
         geodesic: Make the contour cheaper along the image's edges.
-        window: For uneven light, take the regions' means within about this many pixels. It should
-            be at least as wide as the objects. By default they are those of the whole image.
+        window: For uneven light, take the regions' means within about this many pixels. Try twice
+            the width of the objects. By default the means are those of the whole image.
         num_regions: The number of regions K, from 2 to 64.
         fuse: Use the fused kernels, not `message`.
 
