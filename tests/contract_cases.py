@@ -15,6 +15,7 @@ from tests import (
     reference_metric,
     reference_points,
     reference_propagation,
+    reference_scribbles,
 )
 from tests import reference as ref
 
@@ -40,6 +41,13 @@ class Case:
     constants: str = ""  # Inputs that get no gradient.
     image: bool = False  # Then it takes `x` in a `Data`, with a `grid_shape`.
     edge_mlp: bool = False  # Then it may hold edges × channels.
+    run: Callable = lambda module, *inputs, **named: module(*inputs, **named)
+
+
+def exact_scribbles(**options):
+    model = models.ScribbleSegmentation(**options)
+    model.whole.tol = model.near_borders.tol = 1e-10
+    return model
 
 
 def _diffusion(name, q, **options):
@@ -293,6 +301,16 @@ CASES = [
         static=False,
         constants="grid_shape",
         image=True,
+    ),
+    Case(
+        "ScribbleSegmentation",
+        exact_scribbles,
+        "x grid_shape markers",
+        reference_scribbles.scribbles,
+        static=False,
+        differentiable=False,
+        image=True,
+        run=lambda module, data, markers: module.solve(data, markers).scores,
     ),
     _deep_contour("maps"),
     _deep_contour("constants", weight_maps=False, color_encoder=True),

@@ -109,7 +109,7 @@ _CALLS = {
     "KNNAffinityGraph": lambda x: transforms.KNNAffinityGraph(3)(Data(x)).edge_weight,
     "RadiusGraph": lambda pos: transforms.RadiusGraph(1.0)(Data(pos=pos)).edge_index,
     "FarthestPoints": lambda pos: transforms.FarthestPoints(0.5, False)(Data(pos=pos)),
-    "from_image": lambda image: transforms.from_image(image, edges=True),
+    "from_image": lambda image: transforms.from_image(image, contrast=True),
     "to_image": lambda grid_shape: transforms.to_image(Data(torch.eye(12), grid_shape=grid_shape)),
     "Episodes": lambda x, classes: Episodes(x, classes, 1, way=2, queries=2)[0].y,
     "ContextDiffusionClassifier": _estimate,

@@ -134,8 +134,12 @@ def test_inductor(name, data):
 def test_explainer(name, cell, data):
     model, on_edges = Classifier(name), {"edges": True, "features": False, "no": None}[cell]
     if cell == "no":
-        weight = torch.ones(data.num_edges, requires_grad=True)
-        assert not model.layer(data, edge_weight=weight).requires_grad
+        outputs, weight = [], torch.ones(data.num_edges, requires_grad=True)
+        model.layer.register_forward_hook(lambda layer, inputs, out: outputs.append(out))
+        model(data.x, data.edge_index)
+        if name == "ContextLabelPropagation":
+            model.layer(data, edge_weight=weight)
+        assert outputs and not any(out.requires_grad for out in outputs)
         return
     config = {"mode": "multiclass_classification", "task_level": "node", "return_type": "raw"}
     masks = "attributes", "object" if on_edges else None
@@ -186,6 +190,9 @@ HETERO_CALLS = {
     "FewShotEGNN": lambda layer, x, e, attr: layer(x, _labels(x)),
     "ChanVese": lambda layer, x, e, attr: layer(x.t()[None, :, None]),
     "DeepActiveContour": lambda layer, x, e, attr: layer(x.t()[None, :, None]),
+    "ScribbleSegmentation": lambda layer, x, e, attr: layer(
+        x.t()[None, :, None], _labels(x)[None, None] + 1
+    ),
 }
 WITHIN = [("member", "trains", "member"), ("member", "meets", "member")]
 BETWEEN = [("member", "joins", "club"), ("club", "has", "member")]

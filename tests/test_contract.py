@@ -23,7 +23,7 @@ from tests.contract_cases import CASES, EDGE_INPUTS, NODE_INPUTS
 from tests.memory import peak_bytes
 from tests.user_models import public_modules
 
-pytestmark = pytest.mark.filterwarnings("ignore:No label reaches")
+pytestmark = pytest.mark.filterwarnings("ignore:No label reaches", "ignore:.*has one class")
 NOT_NEGATIVE = ("edge_weight", "diffusivity", "edge_attr", "mu", "lambda1", "lambda2")
 
 
@@ -48,6 +48,7 @@ def sample(n=12, edge_index=None, channels=3):
         "phi": 4 * random(n) - 2,
         "grid_shape": torch.tensor([[3, n // 3] if n % 3 == 0 else [1, n]])[: min(n, 1)],
         "y": y,
+        "markers": (y * torch.arange(1, channels + 1)).sum(1).long(),
         "edge_index": edge_index,
         "edge_weight": 0.2 + 0.35 * random(n)[edge_index].sum(0),
         "diffusivity": 0.1 + 0.4 * random(n)[edge_index].sum(0),
@@ -56,11 +57,18 @@ def sample(n=12, edge_index=None, channels=3):
     }
 
 
+def run(case, module, **arguments):
+    if not case.image:
+        return case.run(module, **arguments)
+    data = Data(arguments.pop("x"), grid_shape=arguments.pop("grid_shape"))
+    return case.run(module, data, **arguments)
+
+
 def call(case, module, inputs, **extra):
     arguments = {name: inputs[name] for name in case.inputs.split()}
     if "flux" in arguments:
         extra["num_nodes"] = len(inputs["f"])
-    out = module(Data(**arguments)) if case.image else module(**arguments, **extra)
+    out = run(case, module, **arguments, **extra)
     return reference.dense(*out, len(inputs["x"])) if case.output == "graph" else out
 
 
@@ -227,17 +235,17 @@ def peak(monkeypatch, device):
         if case.name == "ConsistentDiffusivity":
             module.max_iter = 3
 
-        def run(inputs):
+        def step(inputs):
             variables = list(leaves(case, inputs).values())
             out = call(case, module, inputs)
             if variables:
                 torch.autograd.grad(out.sum(), variables)
 
-        run(sample(5, channels=channels))  # Compiling takes memory too.
+        step(sample(5, channels=channels))  # Compiling takes memory too.
         inputs = sample(n, (1 - torch.eye(n)).nonzero().T, channels)
         monkeypatch.setattr(portable.edges, "CHUNK", inputs["flux"].numel() // chunks)
         monkeypatch.setattr(tangent, "_BLOCK", inputs["flux"].numel() // chunks)
-        return peak_bytes(partial(run, inputs), device) / inputs["flux"].nbytes
+        return peak_bytes(partial(step, inputs), device) / inputs["flux"].nbytes
 
     return measure
 
@@ -326,7 +334,8 @@ def test_is_an_ordinary_module(case):
 def test_works_in_sequential(case):
     inputs, module = sample() | {"mask": None}, case.make(fuse=True)
     names = case.inputs.replace("y edge_index", "y edge_index mask").split()
-    names = ["data"] if case.image else [n for n in names if not n.startswith(("mu", "lambda"))]
+    names = [name for name in names if not name.startswith(("mu", "lambda"))]
+    names = ["data", *names[2:]] if case.image else names
     inputs["data"] = Data(inputs["x"], grid_shape=inputs["grid_shape"])
     model = Sequential(", ".join(names), [(module, f"{', '.join(names)} -> out")])
     values = [inputs[name] for name in names]

@@ -22,7 +22,7 @@ from tests import graphs
 from tests.contract_cases import CASES
 from tests.entry_points import ENTRY_POINTS
 from tests.promises.record import public
-from tests.test_contract import call, cases, cast, sample
+from tests.test_contract import call, cases, cast, run, sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 SEEDS = st.integers(0, 2**31)
@@ -133,7 +133,7 @@ def layer_arguments(case, seed):
     inputs = cast(sample(), torch.float32) | {"batch": torch.zeros(12, dtype=torch.long)}
 
     def function(inputs):
-        return module(Data(**inputs)) if case.image else module(**inputs)
+        return run(case, module, **inputs)
 
     return function, {name: inputs[name] for name in names}
 
@@ -202,4 +202,4 @@ def test_every_public_name_is_tried():
     names = {name.split(".")[1] for name, _ in public() if not name.startswith(("ops", "except"))}
     untried = names - {name.split(".")[0] for name in tried}
     bases = {"Diffusivity", "FusedMessagePassing", "Halo"}
-    assert untried == {*bases, "ClassModel", "Graph", "PropagationSettings"}
+    assert untried == {*bases, "ClassModel", "Graph", "PropagationSettings", "ScribbleResult"}

@@ -47,6 +47,10 @@ def _as_image(layer, h, edge_index):
     return layer(h.T[None, :, None]).view(-1, 1) * h.detach()
 
 
+def _strokes(x):
+    return (_supports(x) + 1)[None, None]
+
+
 # How to build each layer, and how to get [N, WIDTH] from it.
 LAYERS = {
     "KNNAffinity": (lambda: nn.KNNAffinity(3), lambda layer, h, e: _sum(h.detach(), *layer(h))),
@@ -98,6 +102,10 @@ LAYERS = {
     ),
     "ChanVese": (lambda: models.ChanVese(num_steps=2, tol=0), _as_image),
     "DeepActiveContour": (lambda: models.DeepActiveContour(WIDTH, num_steps=1), _as_image),
+    "ScribbleSegmentation": (
+        models.ScribbleSegmentation,
+        lambda layer, h, e: layer(h.T[None, :, None], _strokes(h)).view(-1, 1) * h,  # No gradient.
+    ),
 }
 
 

@@ -187,4 +187,12 @@ CASES = [
     Case(
         "DeepActiveContour", _fixed(models.DeepActiveContour, 1, num_steps=2), "image", rough="grad"
     ),
+    Case(
+        "ScribbleSegmentation",
+        _fixed(models.ScribbleSegmentation),
+        "image markers",
+        lambda module, image, markers: module.solve(image, markers).scores,
+        constants="image",
+        rough="value",
+    ),
 ]

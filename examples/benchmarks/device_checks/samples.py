@@ -24,6 +24,8 @@ def sample(num_nodes, channels):
     weight, diffusivity = 0.2 + 0.35 * random(2, num_nodes)[:, edge_index].sum(1)
     image = 0.5 * random(2, 1, side, side + 1)
     image[..., side // 4 : -side // 4, side // 3 : -side // 4] += 0.5
+    markers = torch.zeros_like(image[:, 0], dtype=torch.long)
+    markers[:, 0], markers[:, side // 2, side // 2] = 1, 2
     return {
         "x": random(num_nodes, channels) * 2 / channels**0.5,  # Distances are about 1.
         "pos": pos,
@@ -38,6 +40,7 @@ def sample(num_nodes, channels):
         "episode": node // len(_EPISODE),
         "cloud": node * max(2, num_nodes // 1000) // num_nodes,
         "image": image,
+        "markers": markers,
     }
 
 

@@ -72,7 +72,8 @@ class Descent:
         """The scores `[B, K, *size]`, for strokes of that shape: 1 where a class is marked."""
         present = marks.amax(tuple(range(2, marks.dim())), keepdim=True)
         even = present / present.sum(1, keepdim=True)
-        evidence = copies(scene.palette.evidence(marks).mul_(_COLOR), scene.grids)
+        weight = _COLOR * min(self.appearance, 1)
+        evidence = copies(scene.palette.evidence(marks).mul_(weight), scene.grids)
         levels = zip(scene.grids, scene.features, copies(marks, scene.grids), evidence, strict=True)
         *larger, smallest = (_Level(*level, even) for level in levels)
 

@@ -77,7 +77,7 @@ def _cluster(rows: Tensor) -> tuple[Tensor, Tensor]:
         members = Groups(index + batch * (len(colors) // len(rows)), len(colors))
         counts = members.size[:, None]
         colors = torch.where(counts > 0, members.sum(points) / counts, colors)
-    errors = (points - colors[members.index]).square().view(len(rows), -1)
+    errors = (points - colors[members.index]).square().reshape(len(rows), -1)
     return colors.unflatten(0, (len(rows), -1)), errors.sum(1) / rows.size(1)
 
 

@@ -1,6 +1,7 @@
 """Solving for some pixels of a level, while the others keep their scores."""
 
 import math
+from functools import reduce
 
 import torch
 from torch import Tensor
@@ -24,9 +25,9 @@ class Patch:
         self.batch = self.nodes // math.prod(grid.size)
         others, exists = face_neighbors(self.nodes, grid.size)
         others = others.where(exists, self.nodes[:, None])
-        sqdist = sum((x[others] - x[self.nodes, None]).square_() for x in _channels(features))
+        squares = ((x[others] - x[self.nodes, None]).square_() for x in _channels(features))
         lengths = features.new_tensor(grid.spacing + grid.spacing[::-1])
-        weights = contrast(torch.as_tensor(sqdist)).div_(lengths.square()).mul_(exists)
+        weights = contrast(reduce(Tensor.add_, squares)).div_(lengths.square()).mul_(exists)
 
         number = others.new_full((free.numel(),), -1)
         number[self.nodes] = torch.arange(len(self.nodes), device=free.device)
