@@ -1,4 +1,4 @@
-"""The method of docs/scribbles.md, for one image, with direct solves and none of the library's code."""
+"""The method of docs/scribbles.md, with direct solves and none of the library's code."""
 
 import numpy as np
 import torch

@@ -139,7 +139,8 @@ def test_explainer(name, cell, data):
         model(data.x, data.edge_index)
         if name == "ContextLabelPropagation":
             model.layer(data, edge_weight=weight)
-        assert outputs and not any(out.requires_grad for out in outputs)
+        assert outputs
+        assert not any(out.requires_grad for out in outputs)
         return
     config = {"mode": "multiclass_classification", "task_level": "node", "return_type": "raw"}
     masks = "attributes", "object" if on_edges else None

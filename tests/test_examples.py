@@ -204,6 +204,21 @@ def test_evolve_contour_under_uneven_light(run):
     assert percentages(run("evolve_contour.py", "box.png", "--window", 50)) == [25]
 
 
+def test_segment_strokes_on_files(run):
+    image, layer = np.zeros((40, 50, 3)), np.zeros((40, 50, 4))
+    image[10:30, 10:35] = 0.8, 0.5, 0.1
+    layer[2, 5:45], layer[20, 15:30] = (0, 0, 1, 1), (1, 0, 0, 1)
+    plt.imsave("box.png", image)
+    plt.imsave("layer.png", layer)
+    assert percentages(run("segment_strokes.py", "--files", "box.png", "layer.png"))[:2] == [75, 25]
+    assert plt.imread("strokes.png").std() > 0
+
+
+@pytest.mark.slow
+def test_segment_strokes_on_the_coffee(run):
+    assert percentages(run("segment_strokes.py"))[:3] == pytest.approx([54, 19, 27], abs=3)
+
+
 def test_evolve_contour_on_the_coins(run):
     assert 32 < percentages(run("evolve_contour.py"))[0] < 35
     assert plt.imread("contour.png").std() > 0

@@ -104,7 +104,8 @@ def test_appearance_finds_the_objects_without_a_stroke():
     markers[20, 15:25], markers[:, 45] = 2, 1
     for appearance, label in ((1, 2), (0, 1)):
         found = segment(image, markers, appearance=appearance)
-        assert (found[12:28, 12:28] == 2).all() and (found[12:28, 62:78] == label).all()
+        assert (found[12:28, 12:28] == 2).all()
+        assert (found[12:28, 62:78] == label).all()
 
 
 def test_the_units_of_the_channels_do_not_matter():
