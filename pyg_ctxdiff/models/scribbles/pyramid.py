@@ -32,14 +32,15 @@ class Grid:
             if factor == 2:
                 if values.size(axis) % 2:
                     values = torch.cat([values, values.narrow(axis, -1, 1)], axis)
-                values = torch.lerp(*values.unflatten(axis, (-1, 2)).unbind(axis + 1), weight=0.5)
+                first, second = values.unflatten(axis, (-1, 2)).unbind(axis + 1)
+                values = first.lerp(second, 0.5)
         return values
 
     def enlarge(self, values: Tensor) -> Tensor:
         """From the next level, by linear interpolation."""
         mode = "bilinear" if len(self.size) == 2 else "trilinear"
         values = F.interpolate(values, scale_factor=self.factors, mode=mode)
-        return values[(..., *map(slice, self.size))].contiguous()
+        return values[tuple(map(slice, (*values.shape[:2], *self.size)))].contiguous()
 
 
 def plan(size: tuple[int, ...], spacing: tuple[float, ...]) -> list[Grid]:
