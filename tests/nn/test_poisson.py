@@ -61,6 +61,20 @@ def test_anchors_and_a_start():
     assert_close(PoissonPropagation(max_iter=1)(b, edges, w, anchor=anchor, init=out), expected)
 
 
+@pytest.mark.parametrize("strength", [1e2, 1e6, 1e12])
+def test_strong_anchors_at_the_ends_of_a_path_give_a_ramp(strength):
+    anchor, sources = torch.zeros(2, 50)
+    anchor[[0, -1]] = sources[-1] = strength
+    out = PoissonPropagation(leak=1e-9)(sources, graphs.path(50), anchor=anchor)
+    assert_close(out, torch.linspace(0, 1, 50), atol=1e-3, rtol=0)
+
+
+def test_a_poor_start_does_no_harm():
+    (edges, w), b = graphs.random_graph(30, 120), torch.randn(30, 2)
+    out = PoissonPropagation()(b, edges, w.float(), init=1e7 * torch.randn(30, 2))
+    assert_close(out, reference.poisson(b.double(), edges, w).float(), atol=1e-2, rtol=0)
+
+
 def test_bad_anchors_and_starts_are_named():
     layer, b, edges = PoissonPropagation(), torch.ones(3, 2), graphs.path(3)
     with pytest.raises(ValueError, match=r"'anchor' has a negative.* row 1"):

@@ -42,7 +42,8 @@ class PoissonPropagation(Flux):
 
     Args:
         leak: τ. The flow reaches about 1 / √τ edges.
-        tol: The residual at which a graph of `batch` stops, relative to its sources.
+        tol: The residual at which a graph of `batch` stops, relative to its sources. An anchor's
+            source counts only as far as it flows into the edges.
         max_iter: The most iterations. It warns if they run out.
         fuse: Use the fused kernels, not `message`.
 
@@ -82,10 +83,13 @@ class PoissonPropagation(Flux):
         leak = self.leak * ops.edge_sum(w, graph)
         if anchor is not None:
             message = "'anchor' has a negative, NaN or infinite value in row {}"
-            leak = leak + require_range(_like("anchor", anchor, sources.shape[:1], b), 0, message)
+            anchor = require_range(_like("anchor", anchor, sources.shape[:1], b), 0, message)
+            leak = leak + anchor
         if init is not None:
             init = check_finite("init", _like("init", init, sources.shape, b)).detach().view_as(b)
         solve = partial(self._solve, graph, w.detach(), leak.detach(), graphs)
+        if anchor is not None:
+            solve = partial(self._solve_anchored, solve, graph, w.detach(), leak.detach(), anchor)
         f = solve(b.detach(), init)
         # At the solution, a change in the inputs moves f by A⁻¹ times the change in the residual.
         residual = b - self.propagate(graph, f=f, weight=w) - leak[:, None] * f
@@ -94,6 +98,26 @@ class PoissonPropagation(Flux):
     def explain_message(self, inputs: Tensor, dim_size: int | None) -> Tensor:
         """An edge mask acts on the weights instead, since the solver needs them symmetric."""
         return inputs
+
+    @torch.no_grad()
+    def _solve_anchored(
+        self,
+        solve: Callable[[Tensor, Tensor | None], Tensor],
+        graph: Graph,
+        w: Tensor,
+        leak: Tensor,
+        anchor: Tensor,
+        b: Tensor,
+        init: Tensor | None = None,
+    ) -> Tensor:
+        """A strong anchor's source would dwarf the residual of all other nodes. So each node first
+        gets the value that its anchor settles, and the solver gets the sources that remain."""
+        degree = ops.edge_sum(w, graph)[:, None]
+        diagonal = (degree + leak[:, None]).clamp(min=torch.finfo(b.dtype).tiny)
+        settled = b * (anchor[:, None] / diagonal) / diagonal
+        left = b * ((1 + self.leak) * degree / diagonal)
+        left += degree * settled - self.propagate(graph, f=settled, weight=w)
+        return settled + solve(left, None if init is None else init - settled)
 
     @torch.no_grad()
     def _solve(
@@ -114,9 +138,12 @@ class PoissonPropagation(Flux):
         # The solver squares b, and gradients can be tiny.
         size = graphs.spread(graphs.max(b.abs().amax(1)))[:, None]
         b /= size.where(size > 0, 1)
+        flux = partial(self.propagate, graph, weight=w)
         if init is not None:
             f = (init / size).where((size > 0) & (inverse > 0)[:, None], 0)
-        flux = partial(self.propagate, graph, weight=w)
+            # A start that is worse than 0 would leave its rounding errors in the result.
+            energy = graphs.dot(f, flux(f=f).addcmul_(leak[:, None], f).sub_(b, alpha=2))
+            f = f.where(graphs.spread(energy < 0), 0)
         system = PoissonSystem(
             lambda f: flux(f=f), graph, w, leak, inverse, graphs, self.tol, self.max_iter
         )
