@@ -39,7 +39,7 @@ def read(image, strokes):
     layer = np.array(Image.open(strokes).convert("RGBA"))
     painted, markers = layer[..., 3] == 255, np.zeros(layer.shape[:2], int)
     markers[painted] = 1 + np.unique(layer[painted], axis=0, return_inverse=True)[1].ravel()
-    return np.array(Image.open(image).convert("RGB")), markers
+    return np.atleast_3d(skimage.io.imread(image)), markers
 
 
 def segment(image, markers):
@@ -69,7 +69,7 @@ def main():
 
     figure, axes = plt.subplots(1, 3, figsize=(12, 3), layout="constrained")
     for ax, (title, labels) in zip(axes, pictures.items(), strict=True):
-        ax.imshow(image)
+        ax.imshow(skimage.exposure.rescale_intensity(image, out_range=(0, 1)), cmap="gray")
         colors = plt.colormaps["tab10"]((labels - 1) % 10)
         colors[..., 3] = (labels > 0) * (1 if labels is markers else 0.6)
         ax.imshow(colors)

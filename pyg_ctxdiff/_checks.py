@@ -62,7 +62,8 @@ def check_tensor(name: str, value: Any, device: torch.device | None = None) -> N
 def from_array(value: Any, device: torch.device | None = None) -> Any:
     """A NumPy array of numbers as a tensor. Anything else is left to the checks."""
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
-        return torch.as_tensor(np.require(value, requirements=["C", "W"]), device=device)
+        native = np.require(value, value.dtype.newbyteorder("="), ["C", "W"])
+        return torch.as_tensor(native, device=device)
     return value
 
 

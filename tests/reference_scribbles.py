@@ -95,7 +95,7 @@ def palette(x):
     return colors, ((x - colors[nearest]) ** 2).sum(1).mean()
 
 
-def evidence(features, marks):
+def color_likelihood(features, marks):
     for axis in range(1, features.ndim):
         features = ndimage.convolve1d(features, [0.25, 0.5, 0.25], axis, mode="nearest")
     x = rows(features) / np.sqrt(rows(features).var(0).sum())
@@ -108,7 +108,7 @@ def evidence(features, marks):
     tail = variance**-0.25 / (1 + sqdist / variance)
     likelihood = histograms / shared.mean(0) + 0.1 * tail / tail.mean(0)
     likelihood *= special.softmax(-0.05 * x.shape[1] ** 2 * sqdist, 0)
-    return np.log(likelihood @ shared.T).reshape(marks.shape)
+    return (likelihood @ shared.T).reshape(marks.shape)
 
 
 def solve(w, scores, free, target, pull):
@@ -142,7 +142,7 @@ def segment(image, markers, spacing=None, appearance=1, smallest=None):
         levels,
         xs,
         copies(marks, levels),
-        copies(min(appearance, 1) * evidence(xs[0], marks), levels),
+        [min(appearance, 1) * np.log(p) for p in copies(color_likelihood(xs[0], marks), levels)],
         strict=True,
     )
     *larger, ((_, spacing, _), x, marks, colors) = parts

@@ -3,11 +3,10 @@
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch_geometric.data import Batch, Data
 
-from pyg_ctxdiff._checks import check_data, check_tensor
+from pyg_ctxdiff._checks import check_data, check_tensor, from_array
 from pyg_ctxdiff._features import widen
 from pyg_ctxdiff.graph.grid import check_shapes, grid_graph
 from pyg_ctxdiff.models.contour.images import intensities
@@ -93,6 +92,4 @@ def to_image(
 def _as_tensor(name: str, values: Any) -> Any:
     if np.ma.is_masked(values):
         raise ValueError(f"'{name}' is a masked array, and every pixel counts; fill it first")
-    if isinstance(values, np.ndarray):  # torch takes neither flipped nor big-endian arrays.
-        return torch.as_tensor(values.astype(values.dtype.newbyteorder("="), order="C"))
-    return values
+    return from_array(values)

@@ -114,6 +114,32 @@ def test_the_units_of_the_channels_do_not_matter():
     assert torch.equal(segment(scaled, markers), segment(image, markers))
 
 
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_constant_or_repeated_channel_changes_nothing(channels):
+    image = torch.from_numpy(skimage.data.coffee()[::4, ::4, :channels]).movedim(-1, 0) / 255
+    markers = torch.zeros(100, 150, dtype=torch.long)
+    markers[5:90, 6], markers[22, 60:85], markers[80, 40:70] = 1, 2, 3
+    for more in (torch.ones_like(image[:1]), image.repeat(2, 1, 1)):
+        same = segment(torch.cat([image, more]), markers) == segment(image, markers)
+        assert same.float().mean() > 0.999
+
+
+@pytest.mark.parametrize(("row", "width"), [(300, 3), (303, 3), (302, 5)])
+def test_a_thin_line_is_followed_beyond_its_stroke(row, width):
+    truth, markers = torch.zeros(2, 600, 600, dtype=torch.long)
+    truth[row : row + width, 50:550] = 1
+    markers[row + 1, 100:200], markers[100::400, 100:500] = 2, 1
+    assert iou(segment(truth + 0.05 * torch.randn(1, 600, 600), markers) == 2, truth == 1) > 0.95
+
+
+def test_big_endian_markers_and_a_forgotten_channel_axis():
+    image, markers, _ = balls((12, 14), 3)
+    found = ScribbleSegmentation()(image[None], markers.numpy().astype(">u2"))
+    assert torch.equal(found[0], segment(image, markers))
+    with pytest.raises(ValueError, match=r"or \[3, 12, 14\].*'channel_axis'"):
+        ScribbleSegmentation()(from_image(image), markers)
+
+
 def test_marks_keep_their_values_and_scores_sum_to_one():
     image, markers, truth = balls((110, 105), classes=3)
     markers[0, 0] = 1  # Against its colour.

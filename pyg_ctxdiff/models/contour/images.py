@@ -65,14 +65,22 @@ class Images:
                 parts[number] = result
         return torch.cat(parts, dim=1)
 
-    def read(self, name: str, values: Any) -> Tensor:
-        """Check the caller's value for each pixel, or a lone image's, and return it as `[N]`."""
+    def check(self, name: str, values: Any) -> Tensor:
+        """Return the caller's value for each pixel, or a lone image's, as a tensor."""
         values = from_array(values, self.pixels.device)
         check_tensor(name, values, self.pixels.device)
-        if values.shape != self.layout and [values.shape] != self.sizes:
-            raise ValueError(
-                f"'{name}' must have shape {list(self.layout)} (got {list(values.shape)})"
-            )
+        if values.shape == self.layout or [values.shape] == self.sizes:
+            return values
+        shapes, hint = f"{list(self.layout)}", ""
+        if len(self.sizes) == 1:
+            shapes += f" or {list(self.sizes[0])}"
+            if values.shape in (self.sizes[0][:-1], self.sizes[0][1:]):
+                hint = "; for a colour image, give from_image a 'channel_axis'"
+        raise ValueError(f"'{name}' must have shape {shapes} (got {list(values.shape)}){hint}")
+
+    def read(self, name: str, values: Any) -> Tensor:
+        """Like `check`, but return finite floats `[N]`."""
+        values = self.check(name, values)
         values = values.to(self.pixels.dtype)
         if self.mask is not None:
             values = values.where(self.mask.view(values.shape), 0)
@@ -117,7 +125,11 @@ def _read(image: Any, floats: Callable[[str, Any], Tensor]) -> Images:
 
 def intensities(name: str, values: Any) -> Tensor:
     """Return finite floats. Unsigned integers are scaled to [0, 1]."""
-    return check_finite(name, _as_floats(name, values))
+    message = (
+        f"'{name}' has a NaN or infinite value in row {{}}; fill it, or let ChanVese ignore those "
+        "pixels of a tensor with 'mask'"
+    )
+    return require_range(_as_floats(name, values), -math.inf, message)
 
 
 def _as_floats(name: str, values: Any) -> Tensor:

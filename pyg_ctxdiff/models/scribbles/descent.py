@@ -73,7 +73,9 @@ class Descent:
         present = marks.amax(tuple(range(2, marks.dim())), keepdim=True)
         even = present / present.sum(1, keepdim=True)
         weight = _COLOR * min(self.appearance, 1)
-        evidence = copies(scene.palette.evidence(marks).mul_(weight), scene.grids)
+        # A mean of logarithms would let the background outvote a thin object in its block.
+        likelihood = copies(scene.palette.likelihood(marks), scene.grids)
+        evidence = [level.log_().mul_(weight) for level in likelihood]
         levels = zip(scene.grids, scene.features, copies(marks, scene.grids), evidence, strict=True)
         *larger, smallest = (_Level(*level, even) for level in levels)
 
@@ -96,7 +98,8 @@ class Descent:
         # Under uneven light the colours mislead, and their borders cross flat parts of the image.
         trust = (1.5 * (patch.cut(walk) + 0.005) / (patch.cut(scores) + 0.005)).clamp(max=1) ** 3
         if (trust < 1).any():
-            scores = patch.solve(self.whole, target, trust * pull + _SLIGHT, scores)
+            start = walk.lerp(scores, trust.view(-1, *(1,) * (walk.dim() - 1)))
+            scores = patch.solve(self.whole, target, trust * pull + _SLIGHT, start)
         return scores, trust * pull, draft
 
     def _refine(self, level: _Level, scores: Tensor, walk: Tensor, pull: Tensor) -> Tensor:

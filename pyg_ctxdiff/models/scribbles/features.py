@@ -12,6 +12,7 @@ from pyg_ctxdiff.models.scribbles.pyramid import Grid, copies, plan
 
 _MOST_CHANNELS = 8
 _RIDGE = 0.002  # Of the largest variance, for three channels. Many channels are hardly whitened.
+_CONSTANT = 1e-5  # Of the largest variance. Less may be rounding.
 _WIDTH = 0.5  # In typical differences.
 _FLOOR = 1e-5  # No edge closes altogether, so the strokes reach every pixel.
 
@@ -49,18 +50,23 @@ def divided(values: Tensor, unit: Tensor) -> Tensor:
     return values * inverse.view(*unit.shape, *(1,) * (values.dim() - unit.dim()))
 
 
+def rank(variances: Tensor) -> Tensor:
+    """How many of the directions `[B, C]` vary, as `[B, 1]`. A constant alpha channel does not."""
+    return (variances > _CONSTANT * variances.amax(1, keepdim=True)).sum(1, keepdim=True)
+
+
 @on_host_if_limited
 def _whitening(image: Tensor) -> Tensor:
     """The matrices `[B, at most 8, C]` that mix the channels."""
-    rows, channels = image.flatten(2), image.size(1)
+    rows = image.flatten(2)
     spread = rows.std(2, correction=0)
     standard = divided(rows, spread)
-    principal = torch.linalg.eigh(standard @ standard.mT).eigenvectors[..., -_MOST_CHANNELS:]
-    mixing = divided(principal, spread).mT
+    variances, principal = torch.linalg.eigh(standard @ standard.mT)
+    mixing, channels = divided(principal[..., -_MOST_CHANNELS:], spread).mT, rank(variances)
     image = (mixing @ rows).unflatten(2, image.shape[2:])
     steps = torch.cat([image.diff(dim=axis).flatten(2) for axis in range(2, image.dim())], dim=2)
     variances, directions = torch.linalg.eigh(steps @ steps.mT)
-    ridge = _RIDGE * (channels / 3) ** 2 * variances[:, -1:]
+    ridge = _RIDGE / 3**2 * variances[:, -1:] * channels**2
     return divided(directions.mT, (variances + ridge).sqrt()) @ mixing
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_ctxdiff._checks import check_tensor, from_array, require_range
+from pyg_ctxdiff._checks import require_range
 from pyg_ctxdiff.exceptions import InputWarning, warn
 from pyg_ctxdiff.models.contour.images import Images
 
@@ -15,13 +15,8 @@ _MOST_SCORES = 1 << 30
 
 def read_markers(markers: Any, images: Images) -> tuple[Tensor, Tensor]:
     """The marker values `[K]` in rising order, and a mask of each one's pixels `[K, N]`."""
-    markers = from_array(markers, images.pixels.device)
-    check_tensor("markers", markers, images.pixels.device)
-    if markers.shape != images.layout and [markers.shape] != images.sizes:
-        raise ValueError(
-            f"'markers' must have shape {list(images.layout)} (got {list(markers.shape)})"
-        )
-    markers, values = markers.flatten(), markers.flatten().long()
+    markers = images.check("markers", markers).flatten()
+    values = markers.long()
     if markers.is_floating_point() and (markers != values).any():
         raise ValueError("'markers' must hold whole numbers: 0, or the number of a class")
     require_range(values, 0, "'markers' has a negative value; an unmarked pixel is 0")

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pyg_ctxdiff.graph import fps
 from pyg_ctxdiff.graph.groups import Groups
-from pyg_ctxdiff.models.scribbles.features import divided
+from pyg_ctxdiff.models.scribbles.features import divided, rank
 from pyg_ctxdiff.models.scribbles.pyramid import blur
 
 _COLORS = 64
@@ -24,6 +24,7 @@ class Palette:
 
     Attributes:
         colors: `[B, P, C]`, in units in which the image has variance 1.
+        channels: In how many of the C directions they vary `[B, 1]`.
         index: The number of each pixel's colour `[B, pixels]`.
         blend: How a pixel of one colour is shared among like colours `[B, P, P]`.
         shares: How much of the image each colour has, after blending `[B, 1, P]`.
@@ -33,13 +34,14 @@ class Palette:
         self.size, rows = features.shape[2:], blur(features).flatten(2)
         rows = divided(rows, rows.var(2, correction=0).sum(1).sqrt()).mT
         self.colors, error = _cluster(rows)
+        self.channels = rank(self.colors.var(1, correction=0))
         self.index = _nearest(rows, self.colors)
         sqdist = (self.colors[:, None] - self.colors[:, :, None]).square().sum(3)
         self.blend = (sqdist / (2 * error + 1.5 * _LEAST_VARIANCE)[:, None, None]).neg().softmax(2)
         self.shares = self._histograms(rows.new_ones(len(rows), 1, rows.size(1)))
 
-    def evidence(self, marks: Tensor) -> Tensor:
-        """Each class's log-likelihood at each pixel, from its strokes. Both are `[B, K, *size]`."""
+    def likelihood(self, marks: Tensor) -> Tensor:
+        """Each class's likelihood at each pixel, from its strokes. Both are `[B, K, *size]`."""
         histograms = self._histograms(marks.flatten(2))
         present = histograms.sum(2, keepdim=True) > 0
         sqdist = ((histograms @ self.colors)[:, :, None] - self.colors[:, None]).square().sum(3)
@@ -51,9 +53,9 @@ class Palette:
         likelihood = histograms / self.shares.clamp(min=1e-12) + unseen
 
         # With many channels a stroke shows few of its class's colours, and its mean says more.
-        logits = sqdist * -(_MEAN_WEIGHT * self.colors.size(2) ** 2)
+        logits = sqdist * -_MEAN_WEIGHT * self.channels[:, None] ** 2
         likelihood *= logits.where(present, -math.inf).softmax(1)
-        table = (likelihood @ self.blend.mT).clamp(min=1e-12).log()
+        table = (likelihood @ self.blend.mT).clamp(min=1e-12)
         index = self.index[:, None].expand(-1, marks.size(1), -1)
         return table.gather(2, index).unflatten(2, self.size)
 
