@@ -1,76 +1,140 @@
-"""Tensors as columns of plain Python values, which every graph file format can hold.
+"""One attribute of all nodes or edges, as networkx holds it and as a `Data` does."""
 
-An attribute with several numbers per row becomes the columns `x[0]`, `x[1]`, … or `x[0,0]`, …
-Users store files with these names, so they must not change.
-"""
-
-import re
-from collections import defaultdict
-from collections.abc import Mapping
-from itertools import pairwise
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-_COMPONENT = re.compile(r"(.+)\[(\d+(?:,\d+)*)\]")
+from pyg_ctxdiff.inspection import components
+from pyg_ctxdiff.inspection.origin import Form
+from pyg_ctxdiff.inspection.values import ABSENT, as_array, objects, same
+
+_NUMBERS = (int, float, np.bool_, np.integer, np.floating)
+_ARRAYS = (np.ndarray, Tensor)
+_CONTAINERS = {
+    "list": np.ndarray.tolist,
+    "tuple": lambda array: map(tuple, array.tolist()),
+    "ndarray": np.copy,
+    "Tensor": torch.tensor,
+}
 
 
-def as_array(name: str, value: Any) -> np.ndarray:
+def from_rows(rows: Sequence[Mapping[Any, Any]]) -> dict[Any, list[Any]]:
+    """Each attribute's values, with `ABSENT` where a row has none."""
+    names = dict.fromkeys(chain.from_iterable(rows))
+    return {name: [row.get(name, ABSENT) for row in rows] for name in names}
+
+
+def to_rows(columns: Mapping[Any, np.ndarray], kept: np.ndarray) -> Iterable[dict[Any, Any]]:
+    """A dictionary of attributes for each of the rows that the mask keeps."""
+    values = [column[kept].tolist() for column in columns.values()]
+    rows = zip(*values, strict=True) if values else repeat((), kept.sum())
+    pairs = map(zip, repeat(list(columns)), rows)
+    if any(column.dtype == object for column in columns.values()):
+        return ({name: value for name, value in row if value is not ABSENT} for row in pairs)
+    return map(dict, pairs)
+
+
+def pack(level: str, columns: dict[Any, list[Any]], fills: Mapping) -> list[tuple[Any, Form]]:
+    """Each attribute as a tensor or else a list, with the form that undoes that."""
+    packed, columns = [], dict(columns)
+    for name, (shape, keys) in components.find(columns).items():
+        flat = _filled(chain.from_iterable(columns[key] for key in keys), None)
+        value = _stacked(flat)
+        if isinstance(value, Tensor) and value.dim() == 1 and _is_exact(flat, value, equal=True):
+            value = value.view(*shape, -1).movedim(-1, 0).contiguous()
+        elif all(type(item) is str for item in flat):
+            value = np.moveaxis(objects(flat).reshape(*shape, -1), -1, 0).tolist()
+        else:
+            continue
+        packed.append((value, _form(level, name, "components")))
+        for key in keys:
+            del columns[key]
+    return [_pack(level, name, columns[name], fills.get(name)) for name in columns] + packed
+
+
+def unpack(name: str, value: Any, form: Form | None) -> dict[Any, np.ndarray]:
+    """The inverse of `pack`, as vectors. Without a form, arrays are cut into components."""
+    if form is None or form["container"] == "components":
+        name = name if form is None else str(form["name"])
+        if not isinstance(value, Tensor):
+            with suppress(TypeError):
+                return components.split(name, as_array(name, value))
+            return {name: _present(value)}
+        return components.split(name, as_array(name, value))
+
+    given, container = form["given"], form["container"]
+    if given is not None and same(_stacked(_refilled(form)), value):
+        column = _present(given)
+        column[form["nones"]] = None
+    elif isinstance(value, Tensor):
+        column = as_array(name, value)
+        if column.ndim > 1:
+            flat = column.ndim == 2 or container != "tuple"
+            column = objects(_CONTAINERS[container if flat else "list"](column))
+    else:
+        column = _present(value)
+    return {form["name"]: column}
+
+
+def _pack(level: str, name: Hashable, values: list[Any], fill: Any) -> tuple[Any, Form]:
+    kinds = set(map(type, values))
+    filled = _filled(values, fill) if object in kinds else values
+    value, kind = _stacked(filled), type(filled[0]).__name__
+    form = _form(level, name, kind if kind in _CONTAINERS else "list")
     if isinstance(value, Tensor):
-        value = value.detach().cpu().to_dense()
-        value = (value.float() if value.dtype == torch.bfloat16 else value).numpy()
+        exact = object not in kinds and _is_exact(values, value)
+    else:
+        exact = kinds <= {str, int, float, bool} | ({object} if fill is None else set())
+    if not exact:
+        nones = [row for row, item in enumerate(values) if item is None]
+        form.update({"given": _filled(values, None), "nones": nones, "fill": fill})
+    return value, form
+
+
+def _form(level: str, name: Hashable, container: str) -> Form:
+    return Form(level=level, name=name, container=container, given=None, nones=[], fill=None)
+
+
+def _stacked(values: list[Any]) -> Tensor | list[Any]:
+    """Floats become float32, unless that would round them."""
+    if not all(issubclass(k, (*_NUMBERS, *_ARRAYS, list, tuple)) for k in set(map(type, values))):
+        return values
     try:
-        array = np.asarray(value)
-    except ValueError:  # A ragged list.
-        array = np.array(None)
-    if array.dtype.kind == "U" and not isinstance(value, np.ndarray):
-        array = np.asarray(value, dtype=object)  # NumPy would turn any numbers into strings.
-    strings = array.dtype == object and all(isinstance(item, str) for item in array.flat)
-    if array.dtype.kind not in "biufU" and not strings:
-        raise TypeError(f"'{name}' must hold real numbers or strings; leave it out with 'exclude'")
-    return array
-
-
-def to_rows(arrays: Mapping[str, np.ndarray], num_rows: int) -> list[dict[str, Any]]:
-    """Turn arrays `[rows, *]` into a dictionary of plain values per row."""
-    rows: list[dict[str, Any]] = [{} for _ in range(num_rows)]
-    for name, array in arrays.items():
-        places = (",".join(map(str, place)) for place in np.ndindex(array.shape[1:]))
-        keys = [f"{name}[{place}]" if place else name for place in places]
-        for row, values in zip(rows, array.reshape(num_rows, len(keys)).tolist(), strict=True):
-            row.update(zip(keys, values, strict=True))
-    return rows
-
-
-def from_rows(rows: list[Mapping[str, Any]], kind: str) -> dict[str, Any]:
-    """The inverse of `to_rows`: a tensor for each attribute of numbers, and else a list."""
-    parts: dict[str, dict[tuple[int, ...], list[Any]]] = defaultdict(dict)
-    for key in dict.fromkeys(key for row in rows for key in row):
-        if any(key not in row for row in rows):
-            raise ValueError(
-                f"the attribute {key!r} is on some {kind}s of 'graph' but not on all; "
-                f"give the others a value, or a default as graph.graph['{kind}_default']"
-            )
-        match = _COMPONENT.fullmatch(str(key))
-        name, place = (match[1], tuple(map(int, match[2].split(",")))) if match else (str(key), ())
-        parts[name][place] = [row[key] for row in rows]
-    return {name: _assemble(name, columns) for name, columns in parts.items()}
-
-
-def _assemble(name: str, columns: dict[tuple[int, ...], list[Any]]) -> Any:
-    places = sorted(columns)
-    shape = [index + 1 for index in places[-1]]
-    if len(places) != np.prod(shape) or any(len(a) != len(b) for a, b in pairwise(places)):
-        raise ValueError(f"'graph' has only some of the components of the attribute {name!r}")
-    try:
-        array = np.array([columns[place] for place in places]).swapaxes(0, 1)
-    except ValueError:  # Ragged lists, from a graph that was made elsewhere.
-        return columns[places[0]]
-    array = array.reshape(len(array), *shape, *array.shape[2:])
-    if array.dtype.kind not in "biuf":
-        return array.tolist()
-    tensor = torch.as_tensor(array).contiguous()
+        tensor = torch.from_numpy(as_array("values", values))
+    except TypeError:
+        return values
     fits = tensor.is_floating_point() and ((tensor.float() == tensor) | tensor.isnan()).all()
     return tensor.float() if fits else tensor
+
+
+def _is_exact(values: list[Any], tensor: Tensor, equal: bool = False) -> bool:
+    """Whether the tensor gives the values back: with their types, or just `equal`."""
+    kinds = set(map(type, values))
+    if kinds in ({list}, {tuple}) and tensor.dim() == 2:
+        kinds = set(map(type, chain.from_iterable(values)))
+    elif len(kinds) == 1 and kinds <= set(_ARRAYS):
+        return len({value.dtype for value in values}) == 1
+    if len(kinds) == 1:
+        (kind,) = kinds
+        if kind in (bool, float) or issubclass(kind, np.generic):
+            return True
+        return kind is int and tensor.dtype == torch.long
+    return equal and same(tensor, values)
+
+
+def _filled(values: Iterable[Any], fill: Any) -> list[Any]:
+    return [fill if value is ABSENT else value for value in values]
+
+
+def _refilled(form: Form) -> list[Any]:
+    nones, given = set(form["nones"]), enumerate(form["given"] or ())
+    return [form["fill"] if v is None and row not in nones else v for row, v in given]
+
+
+def _present(values: Iterable[Any]) -> np.ndarray:
+    return objects(ABSENT if value is None else value for value in values)

@@ -1,16 +1,20 @@
 """Why a node got its label."""
 
+import math
 from collections.abc import Hashable
+from contextlib import suppress
 from typing import Any
 
 import networkx as nx
-from torch import Tensor
 from torch_geometric.data import Data
 
-from pyg_ctxdiff.inspection.export import as_networkx
+from pyg_ctxdiff.inspection.classes import Classes
+from pyg_ctxdiff.inspection.export import as_networkx, nodes_of
 
 
-def strongest_path(graph: Data | nx.Graph, node: Any, *, label: int | None = None) -> list[Any]:
+def strongest_path(
+    graph: Data | nx.Graph, node: Any, *, label: Any = None, weight: Hashable | None = "weight"
+) -> list[Any]:
     """The path that conducts best from a node to a labelled node of its predicted class.
 
     An edge conducts `weight` × `diffusivity` in either direction, and the resistances along a path
@@ -18,44 +22,50 @@ def strongest_path(graph: Data | nx.Graph, node: Any, *, label: int | None = Non
     one. It is Dijkstra's search, in O(E log N).
 
     Args:
-        graph: What `ContextLabelPropagation.annotate` returns, or its `to_networkx`. For many
-            questions, convert it once. The labelled nodes are those with `train_mask`.
+        graph: A graph after `label_nodes(..., write=True)`. Or what
+            `ContextLabelPropagation.annotate` returns; for many questions, convert that once.
         node: The node in question.
-        label: Look for this class, not the predicted one, to see why it lost.
+        label: Look for this class, not the predicted one, to see why it lost. It may be one of
+            the `class_names`.
+        weight: The edge attribute that was given to `label_nodes`.
 
     Returns:
         The path's nodes, from `node` to the labelled one.
 
     Example:
-        >>> graph = nx.Graph([(0, 1), (1, 2), (0, 2, {"diffusivity": 0.1})])
-        >>> graph.add_nodes_from([0, 1, (2, {"train_mask": True})], pred=7)
-        >>> strongest_path(graph, 0)
-        [0, 1, 2]
+        >>> graph = nx.Graph([("a", "b"), ("b", "c"), ("a", "c", {"diffusivity": 0.1})])
+        >>> graph.nodes["c"]["given_label"] = "red"
+        >>> strongest_path(graph, "a", label="red")
+        ['a', 'b', 'c']
     """
-    graph, node = as_networkx(graph), node.item() if isinstance(node, Tensor) else node
-    if node not in graph:
-        hint = "; networkx reads a file's nodes as strings" if str(node) in graph else ""
-        raise ValueError(f"'node' is {node!r}, which is not in the graph{hint}")
-    classes = {n: row.get("y", row.get("pred")) for n, row in graph.nodes.items()}
-    if label is None and "pred" not in graph.nodes[node]:
-        raise ValueError("'graph' has no 'pred'; pass the result of annotate, or a 'label'")
-    label = graph.nodes[node]["pred"] if label is None else int(label)
-    labelled = {n for n, given in graph.nodes(data="train_mask") if given and classes[n] == label}
+    graph = as_networkx(graph, weight)
+    (node,), classes = nodes_of("node", [node], graph), Classes.of(graph)
+    if not classes.given or (label is None and classes.predicted is None):
+        raise ValueError(
+            "'graph' has no 'pred' or no labelled nodes; call label_nodes with write=True, or pass "
+            "the result of annotate"
+        )
+    if weight not in ("weight", None) and not nx.get_edge_attributes(graph, weight):
+        raise ValueError(f"'weight' names the attribute {weight!r}, which no edge has")
+    label = (classes.predicted or {}).get(node) if label is None else classes.find(label)
+    labelled = [n for n, given in classes.given.items() if label is not None and given == label]
     both_ways = nx.to_undirected(graph) if graph.is_directed() else graph
 
     def resistance(u: Hashable, v: Hashable, _: Any) -> float | None:
-        total = _conductance(graph, u, v) + _conductance(graph, v, u)
+        total = _conductance(graph, u, v, weight) + _conductance(graph, v, u, weight)
+        if math.isnan(total):
+            raise ValueError(f"the edge {(u, v)!r} has a NaN as its weight or its 'diffusivity'")
         return 1 / total if total > 0 else None
 
-    try:
-        return nx.multi_source_dijkstra(both_ways, labelled, node, weight=resistance)[1][::-1]
-    except (nx.NetworkXNoPath, ValueError):  # The latter, if no node has the label.
-        which = "" if label == -1 else f" of class {label}"
-        raise ValueError(f"no path leads from node {node!r} to a labelled node{which}") from None
+    if labelled:
+        with suppress(nx.NetworkXNoPath):
+            return nx.multi_source_dijkstra(both_ways, labelled, node, weight=resistance)[1][::-1]
+    which = "" if label is None else f" of class {classes.name(label)!r}"
+    raise ValueError(f"no path leads from node {node!r} to a labelled node{which}")
 
 
-def _conductance(graph: nx.Graph, u: Hashable, v: Hashable) -> float:
+def _conductance(graph: nx.Graph, u: Hashable, v: Hashable, weight: Hashable | None) -> float:
     if not graph.has_edge(u, v):
         return 0
     rows = graph[u][v].values() if graph.is_multigraph() else [graph[u][v]]
-    return sum(row.get("weight", 1) * row.get("diffusivity", 1) for row in rows)
+    return sum(row.get(weight, 1) * row.get("diffusivity", 1) for row in rows)

@@ -1,7 +1,8 @@
 """A summary of where a graph helps or hinders diffusion."""
 
 import heapq
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any
 
@@ -9,6 +10,7 @@ import networkx as nx
 from torch_geometric.data import Data
 
 from pyg_ctxdiff._checks import check_count
+from pyg_ctxdiff.inspection.classes import Classes
 from pyg_ctxdiff.inspection.export import as_networkx
 
 
@@ -18,15 +20,17 @@ class Report:
 
     Attributes:
         components: The nodes of each connected component, largest first. Direction is ignored.
-        unreached: The nodes with a `pred` of -1, or else those whose component has no `train_mask`.
+        unreached: The nodes that got no class, or else those whose component has no label.
         hubs: The nodes with the most neighbours, as (node, neighbours).
         cut_edges: The edges with the lowest `diffusivity`, as (node, node, diffusivity).
+        classes: How many nodes got each class, by its name, largest first.
     """
 
     components: list[set[Any]]
     unreached: list[Any]
     hubs: list[tuple[Any, int]]
     cut_edges: list[tuple[Any, Any, float]]
+    classes: dict[Any, int] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         def listing(items: list[Any], limit: int | None = None) -> str:
@@ -39,14 +43,16 @@ class Report:
             "Hubs": listing([f"{node} (degree {degree})" for node, degree in self.hubs]),
             "Most cut edges": listing([f"{u}–{v} ({q:.2g})" for u, v, q in self.cut_edges]),
         }
+        if self.classes:
+            lines["Classes"] = listing([f"{name} ({n})" for name, n in self.classes.items()], 10)
         return "\n".join(f"{title}: {text or 'none'}" for title, text in lines.items())
 
 
 def report(graph: Data | nx.Graph, *, top: int = 5) -> Report:
-    """Find a graph's components, unreached nodes, hubs, and the edges that diffusion cut most.
+    """Find a graph's components, unreached nodes, hubs, most cut edges and class sizes.
 
     Args:
-        graph: Any graph, such as `ContextLabelPropagation.annotate` returns.
+        graph: Any graph, such as `label_nodes` writes on or `annotate` returns.
         top: How many hubs and edges to list.
 
     Example:
@@ -60,10 +66,11 @@ def report(graph: Data | nx.Graph, *, top: int = 5) -> Report:
     both_ways = nx.to_undirected(graph) if graph.is_directed() else graph
     components = sorted(nx.connected_components(both_ways), key=len, reverse=True)
 
-    pred, given = (nx.get_node_attributes(graph, name) for name in ("pred", "train_mask"))
-    unreached = {node for node in pred if pred[node] == -1}
-    if given and not pred:
-        unreached = set().union(*(nodes for nodes in components if not any(map(given.get, nodes))))
+    classes, unreached = Classes.of(graph), set()
+    if classes.predicted is not None:
+        unreached = graph.nodes - classes.predicted.keys()
+    elif classes.given:
+        unreached = set().union(*(part for part in components if not part & classes.given.keys()))
 
     degrees = ((node, len(set(neighbors) - {node})) for node, neighbors in both_ways.adjacency())
     edges = (edge for edge in graph.edges(data="diffusivity") if edge[2] is not None)
@@ -72,4 +79,5 @@ def report(graph: Data | nx.Graph, *, top: int = 5) -> Report:
         [node for node in graph if node in unreached],
         heapq.nlargest(top, degrees, key=itemgetter(1)),
         heapq.nsmallest(top, edges, key=itemgetter(2)),
+        dict(Counter(map(classes.name, (classes.predicted or {}).values())).most_common()),
     )

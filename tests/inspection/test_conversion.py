@@ -6,19 +6,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
-from torch_geometric.data import Batch, Data
+from torch_geometric import utils
+from torch_geometric.data import Batch, Data, HeteroData
 
 from pyg_ctxdiff.inspection import from_networkx, to_networkx
 from tests import graphs, reference
+from tests.inspection.graphs import through
 
 NAMES = ["a<b", "R&D", "\"q\" 'r'", "café ü"]
-
-
-def through(kind, graph, folder):
-    if kind == "memory":
-        return graph
-    getattr(nx, f"write_{kind}")(graph, folder / "graph")
-    return getattr(nx, f"read_{kind}")(folder / "graph")
 
 
 def awkward():
@@ -136,21 +131,23 @@ def test_a_graph_from_elsewhere():
     assert data.edge_kind == ["road", "road", "rail", "rail"]
     assert data.kind.tolist() == [[2, 3], [0, 1], [4, 5]]
     graph.nodes["a"]["age"] = 1
-    with pytest.raises(ValueError, match="'age' is on some nodes"):
-        from_networkx(graph)
+    assert from_networkx(graph).age == [None, 1, None]
 
 
 @pytest.mark.parametrize(
     ("attributes", "options", "message"),
     [
         ({"diffusivity": [1.0]}, {}, "'diffusivity' must have a row for each of the 4 edges"),
-        ({"extra": {"a": 1}}, {}, "'extra' must hold real numbers or strings"),
+        ({"extra": torch.tensor(1j)}, {}, "'extra' must hold real numbers or strings"),
         ({"y": [0, 1, 5], "class_names": ["a", "b"]}, {}, "more classes than"),
         ({"n_id": [0, 0, 1]}, {}, "each node once"),
         ({}, {"around": 3}, "'around' holds 3"),
         ({}, {"edge_attrs": ["flow"]}, "does not have"),
         ({}, {"exclude": ["X"]}, "'exclude' names"),
-        ({"extra": [1, "a"]}, {}, "real numbers or strings"),
+        ({}, {"include": ["X"]}, "'include' names"),
+        ({}, {"to_undirected": "both"}, "'upper' or 'lower'"),
+        ({}, {"to_undirected": True, "directed": True}, "contradict"),
+        ({"edge_weight": torch.ones(4), "weight": torch.ones(4)}, {}, "both become 'weight'"),
         ({"num_nodes": 2}, {}, "out of range"),
     ],
 )
@@ -170,3 +167,76 @@ def test_the_class_names_of_a_batch():
     data = Data(edge_index=graphs.path(2), x=torch.ones(2), y=torch.tensor([1, 0]))
     batch = Batch.from_data_list([data.update({"class_names": ["a", "b"]})] * 2)
     assert [name for _, name in to_networkx(batch).nodes(data="y_name")] == list("baba")
+
+
+def edges_of(graph):
+    order = tuple if graph.is_directed() else sorted
+    return sorted((*order((u, v)), row["flow"]) for u, v, row in graph.edges(data=True))
+
+
+@pytest.mark.parametrize("to_undirected", [False, True, "upper", "lower"])
+@pytest.mark.parametrize("to_multi", [False, True])
+@pytest.mark.parametrize("remove_self_loops", [False, True])
+def test_the_options_of_pyg(to_undirected, to_multi, remove_self_loops):
+    data = Data(edge_index=torch.randint(5, (2, 30)), flow=torch.arange(30), num_nodes=5)
+    options = {"to_undirected": to_undirected, "to_multi": to_multi, "edge_attrs": ["flow"]}
+    options["remove_self_loops"] = remove_self_loops
+    ours, theirs = to_networkx(data, **options), utils.to_networkx(data, **options)
+    assert (type(ours), edges_of(ours)) == (type(theirs), edges_of(theirs))
+
+
+@pytest.mark.parametrize("groups", [(["b", "a"], ["weight"]), ("all", "all")])
+def test_attributes_are_grouped_as_in_pyg(groups):
+    graph = nx.DiGraph([(1, 0, {"weight": 0.5, "lanes": 2}), (0, 1, {"weight": 3, "lanes": 1})])
+    graph.add_nodes_from([(0, {"a": 1, "b": [0.1, 3]}), (1, {"a": 4, "b": [5, 6.5]})])
+    ours, theirs = from_networkx(graph, *groups), utils.from_networkx(graph, *groups)
+    assert_close(ours.x, theirs.x.cpu())
+    assert_close(ours.edge_attr.flip(0), theirs.edge_attr.cpu())
+    assert set(ours.keys()) == {*theirs.keys(), "num_nodes"}
+    graph.nodes[0]["a"] = "text"
+    with pytest.raises(ValueError, match=r"\['a'\], which must be numbers on every node"):
+        from_networkx(graph, ["a"])
+
+
+def test_attributes_are_chosen_or_left_out():
+    graph = to_networkx(awkward(), include=["x", "edge_weight", "pred"])
+    assert (set(graph.nodes[0]) - {"pred"}, graph.graph) == ({f"x[{k}]" for k in range(12)}, {})
+    always = {"edge_index", "num_nodes"}
+    assert set(from_networkx(graph, include=["x"]).keys()) == {*always, "x"}
+    assert set(from_networkx(graph, exclude=["x", "weight"]).keys()) == {*always, "pred"}
+    with pytest.raises(ValueError, match="'exclude' names"):
+        from_networkx(graph, exclude="X")
+
+
+def library():
+    data = HeteroData(year=1999)
+    data["paper"].x, data["paper"].y = torch.arange(6.0).view(3, 2), torch.tensor([0, 1, 1])
+    data["author"].num_nodes = 2
+    data["author", "writes", "paper"].edge_index = torch.tensor([[0, 1, 1], [0, 0, 2]])
+    data["author", "writes", "paper"].share = torch.tensor([0.25, 0.75, 1])
+    data["paper", "cites", "paper"].edge_index = torch.tensor([[2], [1]])
+    return data
+
+
+def test_a_hetero_graph_has_pygs_types_and_comes_back():
+    data = library()
+    assert nx.utils.graphs_equal(to_networkx(data, include=[]), utils.to_networkx(data))
+    graph = to_networkx(data)
+    assert graph.nodes[2] == {"type": "paper", "x[0]": 4, "x[1]": 5, "y": 1}
+    assert graph.nodes[4] == {"type": "author"}
+    assert graph.edges[4, 0]["share"] == 0.75
+    back = from_networkx(graph, node_type="type", edge_type="type")
+    assert (back.year, back["author"].num_nodes) == (1999, 2)
+    for kind in ("paper", *data.edge_types):
+        for name, value in data[kind].items():
+            assert_close(back[kind][name], value.cpu())
+
+
+def test_types_that_share_names_are_told_apart():
+    data = library()
+    data["paper"].n_id, data["author"].n_id = torch.tensor([5, 6, 7]), torch.tensor([7, 8])
+    graph = to_networkx(data, around=("author", 7), num_hops=1)
+    assert list(graph.edges) == [(("author", 7), ("paper", 5))]
+    data["author"].num_nodes = 1
+    with pytest.raises(ValueError, match="within its types' nodes"):
+        to_networkx(data)

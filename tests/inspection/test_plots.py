@@ -1,11 +1,13 @@
+import networkx as nx
 import numpy as np
 import pytest
 import torch
 from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
+from scipy.spatial import KDTree
 from torch_geometric.data import Data
 
-from pyg_ctxdiff.inspection import plot_flow, plot_graph, plot_metrics, to_networkx
+from pyg_ctxdiff.inspection import label_nodes, plot_flow, plot_graph, plot_metrics, to_networkx
 from tests import graphs
 
 
@@ -64,3 +66,48 @@ def test_errors(ax):
         plot_metrics(torch.zeros(4, 3), torch.zeros(4, 2, 2), torch.zeros(4, 2, 2), ax)
     with pytest.raises(ValueError, match="'pos' must have shape"):
         plot_graph(Data(edge_index=graphs.path(3)), ax, pos=torch.zeros(2, 2))
+    with pytest.raises(ValueError, match="'pos' has no place for node 2"):
+        plot_graph(nx.path_graph(3), ax, pos={0: (0, 0), 1: (1, 1)})
+
+
+@pytest.mark.parametrize("name", ["pos", "pred", "diffusivity"])
+def test_nan_is_refused_before_anything_is_drawn(name, ax):
+    data = Data(edge_index=graphs.path(3), pos=torch.rand(3, 2), pred=torch.zeros(3))
+    data.diffusivity = torch.ones(4)
+    data[name][1] = torch.nan
+    for graph in (data, to_networkx(data)):
+        with pytest.raises(ValueError, match=f"'{name}'.*NaN"):
+            plot_graph(graph, ax)
+    assert not ax.collections
+
+
+def test_the_legend_and_the_names_are_the_users(ax):
+    graph = nx.path_graph(["$a^$", (1, 2), "c", "d"])
+    label_nodes(graph, {"$a^$": "_low", "d": "$high_$"}, write=True)
+    graph.add_node("alone")
+    plot_graph(graph, ax, path=["c", "d"]).figure.draw_without_rendering()
+    legend = ax.get_legend()
+    texts = [text.get_text() for text in legend.get_texts()]
+    assert texts == ["$high_$", "_low", "no class", "given label", "path"]
+    assert [text.get_text() for text in ax.texts] == list(map(str, graph))
+    colors = [to_rgba(mark.get_markerfacecolor()) for mark in legend.legend_handles]
+    nodes, stars = (list(map(tuple, c.get_facecolor())) for c in ax.collections[2:])
+    assert (nodes, stars) == ([colors[1], colors[0], colors[2]], [colors[1], colors[0]])
+
+
+def test_a_neighbourhood_keeps_its_places_and_colours(ax):
+    graph = nx.grid_2d_graph(30, 30)
+    nx.set_node_attributes(graph, {node: node for node in graph}, "pos")
+    plot_graph(graph, ax, classes={node: node[0] for node in graph}, around=(10, 20), num_hops=1)
+    nodes = ax.collections[1]
+    assert set(map(tuple, nodes.get_offsets().tolist())) == set(nx.ego_graph(graph, (10, 20)))
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["9", "10", "11"]
+    assert len(np.unique(nodes.get_facecolor(), axis=0)) == 3
+
+
+def test_a_large_layout_keeps_communities_and_components_apart(ax):
+    graph = nx.planted_partition_graph(4, 200, 0.05, 0.001, seed=0)
+    graph = nx.disjoint_union_all([graph, nx.cycle_graph(200), nx.empty_graph(5)])
+    places = np.array(plot_graph(graph, ax).collections[1].get_offsets())[:1000]
+    nearest = KDTree(places).query(places, [2])[1][:, 0]
+    assert (nearest // 200 == np.arange(1000) // 200).mean() > 0.95

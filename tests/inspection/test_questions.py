@@ -71,3 +71,9 @@ def test_columns_count_as_vectors(barbell):
     barbell.train_mask = barbell.train_mask[:, None].expand(-1, 3)
     with pytest.raises(ValueError, match="'train_mask' must be a vector"):
         report(barbell)
+
+
+def test_the_names_of_numbered_classes(barbell):
+    barbell.class_names = ["M", "F"]
+    assert strongest_path(barbell, 4, label="F") == strongest_path(barbell, 4, label=1) == [4, 5, 9]
+    assert "Classes: M (5), F (5)" in str(report(barbell))

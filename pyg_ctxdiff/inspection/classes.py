@@ -1,0 +1,83 @@
+"""The given and the predicted classes on a networkx graph, in the user's own terms."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import networkx as nx
+
+from pyg_ctxdiff.inspection.export import nodes_of
+from pyg_ctxdiff.inspection.values import is_nan, plain
+
+
+@dataclass(frozen=True)
+class Classes:
+    """What `label_nodes` or `annotate` left on a graph.
+
+    Attributes:
+        given: The class of each labelled node, or `None` if the graph does not say which.
+        predicted: The class of each node that has one, or `None` if the graph has no `pred`.
+        names: The names of numbered classes, from `class_names`.
+    """
+
+    given: dict[Any, Any]
+    predicted: dict[Any, Any] | None
+    names: dict[Any, Any]
+
+    @staticmethod
+    def of(graph: nx.Graph) -> "Classes":
+        given, rows = nx.get_node_attributes(graph, "given_label"), graph.nodes.items()
+        unreached = None if -1 in given.values() else -1
+        given = given or {n: r.get("y", r.get("pred")) for n, r in rows if r.get("train_mask")}
+        pred = nx.get_node_attributes(graph, "pred")
+        if any(map(is_nan, pred.values())):
+            raise ValueError("'pred' has a NaN; a node without a class has -1, or no 'pred'")
+        names = {
+            row[key]: row[f"{key}_name"]
+            for _, row in rows
+            for key in ("y", "pred")
+            if key in row and row.get(f"{key}_name", "") != ""
+        }
+        predicted = {n: c for n, c in pred.items() if c is not None and c != unreached}
+        return Classes(given, predicted if pred else None, names)
+
+    def name(self, label: Any) -> Any:
+        return self.names.get(label, label)
+
+    def find(self, label: Any) -> Any:
+        """The class that has this value or this name, among the given ones."""
+        label, known = plain(label), in_order(c for c in self.given.values() if c is not None)
+        for key in (lambda c: c, self.name):
+            if matches := [c for c in known if key(c) == label]:
+                return matches[0]
+        raise ValueError(
+            f"no labelled node has the class {label!r}; the classes are {[*map(self.name, known)]}"
+        )
+
+
+def read_labels(option: str, labels: Any, graph: nx.Graph) -> dict[Any, Any]:
+    """From a mapping or the name of a node attribute. `None` and NaN are no labels."""
+    if isinstance(labels, str):
+        name, labels = labels, nx.get_node_attributes(graph, labels)
+        if not labels:
+            raise ValueError(f"'{option}' names the attribute {name!r}, which no node has")
+    if not isinstance(labels, Mapping):
+        raise TypeError(
+            f"'{option}' must map nodes to labels, or name a node attribute "
+            f"(got {type(labels).__name__})"
+        )
+    nodes = nodes_of(option, list(labels), graph)
+    labels = {n: plain(c) for n, c in zip(nodes, labels.values(), strict=True)}
+    for node, label in labels.items():
+        if not isinstance(label, Hashable):
+            raise TypeError(f"the label of node {node!r} must be hashable (got {label!r})")
+    return {node: c for node, c in labels.items() if c is not None and not is_nan(c)}
+
+
+def in_order(labels: Iterable[Any]) -> list[Any]:
+    """Each class once, in an order that does not depend on that of the labels."""
+    distinct = sorted(set(labels), key=repr)
+    try:
+        return sorted(distinct)
+    except TypeError:
+        return distinct

@@ -1,0 +1,153 @@
+"""Label propagation on a networkx graph."""
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import networkx as nx
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyg_ctxdiff.exceptions import ConvergenceWarning, UnreachedWarning, warn
+from pyg_ctxdiff.inspection.classes import in_order, read_labels
+from pyg_ctxdiff.inspection.columns import from_rows, pack
+from pyg_ctxdiff.inspection.components import stem
+from pyg_ctxdiff.inspection.edges import Edges, check_graph
+from pyg_ctxdiff.inspection.files import defaults
+from pyg_ctxdiff.inspection.values import as_names, check_names, plain
+from pyg_ctxdiff.models import ContextLabelPropagation, PropagationResult
+
+
+def label_nodes(
+    graph: nx.Graph,
+    labels: Mapping[Any, Any] | str,
+    *,
+    weight: Hashable | None = "weight",
+    features: Sequence[str] | str | None = None,
+    class_prior: Mapping[Any, float] | None = None,
+    write: bool = False,
+    model: ContextLabelPropagation | None = None,
+) -> dict[Any, Any]:
+    """Label every node of a networkx graph from a few labelled ones.
+
+    The graph is read as undirected, and parallel edges add up. Labelled nodes keep their labels.
+    A node that no label reaches gets `None`, and one `UnreachedWarning` counts such nodes.
+
+    Args:
+        graph: Any networkx graph.
+        labels: The known labels as `{node: label}`, or the name of the node attribute that holds
+            them. A label is any hashable value. `None` and NaN mark a node as unlabelled.
+        weight: The edge attribute that says how alike two nodes are, so not a distance. It is 1
+            where it is absent, and everywhere with `None`.
+        features: Node attributes that hold numbers or vectors, to use as evidence beside the edges.
+        class_prior: Known class sizes or proportions, as `{label: size}`.
+        write: Put the results on the graph, for `report`, `strongest_path` and `plot_graph`. Nodes
+            get `pred`, `given_label` and `scores[label]`, and edges `diffusivity`. Older values of
+            these attributes are replaced.
+        model: A `ContextLabelPropagation` with options of your own.
+
+    Returns:
+        `{node: label}` for all nodes.
+
+    Example:
+        >>> label_nodes(nx.path_graph("abcd"), {"a": "red", "d": "blue"})
+        {'a': 'red', 'b': 'red', 'c': 'blue', 'd': 'blue'}
+    """
+    given, edges = read_labels("labels", labels, check_graph(graph)), Edges.of(graph)
+    if not given:
+        raise ValueError("'labels' gives no node a label")
+    if not isinstance(model, ContextLabelPropagation | None):
+        raise TypeError(f"'model' must be a ContextLabelPropagation (got {type(model).__name__})")
+    classes = in_order(given.values())
+    number = {label: index for index, label in enumerate(classes)}
+    y = np.array([number[given[node]] if node in given else -1 for node in graph])
+    result = (model or ContextLabelPropagation()).solve(
+        torch.from_numpy(y),
+        torch.from_numpy(edges.ends),
+        edge_weight=_weights(graph, edges, weight),
+        x=None if features is None else _features(graph, as_names(features)),
+        class_prior=None if class_prior is None else _prior(class_prior, classes),
+        quiet=True,
+    )
+    found = dict(zip(graph, map([*classes, None].__getitem__, result.labels.tolist()), strict=True))
+    if unreached := [node for node in found if found[node] is None]:
+        warn(
+            f"No label reaches {len(unreached)} of {len(found)} nodes, such as {unreached[0]!r}, "
+            "so they get None; label a node in each connected component",
+            UnreachedWarning,
+        )
+    if not result.converged:
+        warn("The model stopped early; raise its 'max_iter' or 'num_steps'", ConvergenceWarning)
+    if write:
+        _write(graph, edges, given, found, classes, result)
+    return found
+
+
+def _weights(graph: nx.Graph, edges: Edges, name: Hashable | None) -> Tensor | None:
+    if name is None:
+        return None
+    default = defaults(graph, "edge").get(name)
+    if default is None and not any(name in row for row in edges.rows):
+        if name != "weight" and edges.rows:
+            raise ValueError(f"'weight' names the attribute {name!r}, which no edge has")
+        return None
+    values = [row.get(name, 1 if default is None else default) for row in edges.rows]
+    if not set(map(type, values)) <= {int, float}:
+        values = [v if isinstance(v, Real) else math.nan for v in map(plain, values)]
+    weights = np.array(values, dtype=float)
+    if len(bad := np.flatnonzero(~np.isfinite(weights) | (weights < 0))):
+        u, v = map(list(graph).__getitem__, edges.ends[:, bad[0]])
+        raise ValueError(
+            f"the edge {(u, v)!r} has the {name!r} {edges.rows[bad[0]].get(name, default)!r}, but "
+            "a weight must be a finite number, and not negative"
+        )
+    return torch.from_numpy(weights)
+
+
+def _features(graph: nx.Graph, names: list[str]) -> Tensor:
+    if not names:
+        raise ValueError("'features' names no attribute")
+    columns = from_rows(list(graph.nodes.values()))
+    check_names("features", names, {*columns, *map(stem, columns)}, "graph")
+    chosen = {key: columns[key] for key in columns if key in names or stem(key) in names}
+    parts = []
+    for value, form in pack("node", chosen, defaults(graph, "node")):
+        if not isinstance(value, Tensor) or not value.isfinite().all():
+            raise ValueError(
+                f"the feature {form['name']!r} must be a finite number, or a vector of one length, "
+                "on every node"
+            )
+        parts.append(value.double().unsqueeze(-1).flatten(1))
+    return torch.cat(parts, dim=1)
+
+
+def _prior(prior: Any, classes: list[Any]) -> list[float]:
+    if not isinstance(prior, Mapping) or not all(label in prior for label in classes):
+        raise ValueError(f"'class_prior' must map each of the labels {classes} to a size")
+    return [prior[label] for label in classes]
+
+
+def _write(
+    graph: nx.Graph,
+    edges: Edges,
+    given: dict[Any, Any],
+    found: dict[Any, Any],
+    classes: list[Any],
+    result: PropagationResult,
+) -> None:
+    spell = str if len(set(map(str, classes))) == len(classes) else repr
+    keys = [f"scores[{spell(label)}]" for label in classes]
+    for (node, row), scores in zip(graph.nodes.items(), result.scores.tolist(), strict=True):
+        for key in [key for key in row if _is_result(key)]:
+            del row[key]
+        own = {"pred": found[node], "given_label": given.get(node)}
+        row.update({key: label for key, label in own.items() if label is not None})
+        row.update(zip(keys, scores, strict=True))
+    for row, diffusivity in zip(edges.rows, result.diffusivity.tolist(), strict=True):
+        row["diffusivity"] = diffusivity
+
+
+def _is_result(key: Any) -> bool:
+    return key in ("pred", "pred_name", "given_label") or str(key).startswith("scores[")
