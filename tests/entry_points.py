@@ -146,6 +146,10 @@ _CALLS = {
     "from_networkx": lambda edge_index: inspection.from_networkx(
         inspection.to_networkx(Data(edge_index=edge_index, num_nodes=12))
     ),
+    "label_nodes": _on_labelled(
+        lambda data: float(sum(inspection.label_nodes(inspection.to_networkx(data), "y").values()))
+    ),
+    "writable": _on_labelled(lambda data: float(inspection.writable(data, "json").size())),
     "report": _on_labelled(lambda data: float(len(inspection.report(data).cut_edges))),
     "strongest_path": _on_labelled(lambda data: float(sum(inspection.strongest_path(data, 9)))),
     "plot_graph": _on_labelled(

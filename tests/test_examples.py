@@ -95,7 +95,7 @@ def test_label_sentences_from_embeddings_and_from_text(run, monkeypatch):
 
 def test_inspect_karate(run):
     assert percentages(run("inspect_karate.py"))[0] >= 94
-    assert nx.read_graphml("karate.graphml").nodes["33"]["pred_name"] == "Officer"
+    assert nx.read_graphml("karate.graphml").nodes["33"]["pred"] == "Officer"
 
 
 def test_denoise_surface(run):

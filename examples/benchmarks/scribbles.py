@@ -19,7 +19,7 @@ from sklearn.ensemble import RandomForestClassifier
 
 from pyg_ctxdiff.models import ScribbleSegmentation
 
-WALKER = {"beta": (30, 130, 500, 2000, 8000, 30000), "sigma": (0, 1)}
+WALKER = {"beta": (30, 130, 500, 2000, 8000, 30_000, 130_000, 500_000), "sigma": (0, 1)}
 FOREST = {"sigma_max": (2, 4, 16)}
 
 

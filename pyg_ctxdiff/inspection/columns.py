@@ -1,6 +1,6 @@
 """One attribute of all nodes or edges, as networkx holds it and as a `Data` does."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, repeat
 from typing import Any
@@ -15,7 +15,7 @@ from pyg_ctxdiff.inspection.values import ABSENT, as_array, objects, same
 
 _NUMBERS = (int, float, np.bool_, np.integer, np.floating)
 _ARRAYS = (np.ndarray, Tensor)
-_CONTAINERS = {
+_CONTAINERS: dict[str, Callable[[np.ndarray], Iterable[Any]]] = {
     "list": np.ndarray.tolist,
     "tuple": lambda array: map(tuple, array.tolist()),
     "ndarray": np.copy,

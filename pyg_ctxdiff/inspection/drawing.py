@@ -53,7 +53,7 @@ def plot_graph(
         around: Draw only the nodes near this one, or these, and the `path`.
         num_hops: How near, in edges of either direction.
         with_labels: Write the nodes' names. By default all of up to 50 nodes have them, and
-            otherwise those of `path` and `around`.
+            otherwise the ends of `path` and the nodes of `around`.
         legend: Explain the colours and the marks.
     """
     pos = graph.pos if pos is None and isinstance(graph, Data) else pos
@@ -84,7 +84,7 @@ def plot_graph(
 
     size = node_size or float(np.clip(4000 / max(len(graph), 1), 4, 120))
     palette = _palette(in_order(labels.values()))
-    for given, marker, area in ((False, "o", size), (True, "*", max(4 * size, 120))):
+    for given, marker, area in ((False, "o", size), (True, "*", max(4 * size, 90))):
         nodes = [node for node in graph if (node in known.given) == given]
         colors = np.reshape([palette[labels.get(node)] for node in nodes], (-1, 4))
         outline = 0.4 if given or size > 10 else 0.1
@@ -92,7 +92,7 @@ def plot_graph(
         ax.scatter(x, y, area, colors, marker=marker, ec="black", lw=outline, zorder=3)
 
     everyone = len(graph) <= _MOST_NAMES if with_labels is None else with_labels
-    marked = dict.fromkeys([*centres, *path] if with_labels is not False else [])
+    marked = dict.fromkeys([*centres, *path[:1], *path[-1:]] if with_labels is not False else [])
     for node in graph if everyone else marked:
         _write_name(ax, node, points[number[node]], size, bold=node in marked)
     if legend:
@@ -136,7 +136,7 @@ def _places(graph: nx.Graph, whole: nx.Graph, pos: Any) -> np.ndarray:
         if points.ndim != 2 or len(points) != len(whole) or points.shape[1] < 2:
             raise ValueError(f"'pos' must have shape [{len(whole)}, 2] (got {list(points.shape)})")
         return points[[node in graph for node in whole], :2]
-    if missing := [node for node in graph if np.shape(pos.get(node))[:1] < (2,)]:
+    if missing := [node for node in graph if np.shape(pos.get(node, ()))[:1] < (2,)]:
         raise ValueError(f"'pos' has no place for node {missing[0]!r}")
     return as_finite("pos", [plain(pos[node])[:2] for node in graph]).reshape(-1, 2)
 

@@ -97,7 +97,10 @@ class _Fit:
     def rows(self, level: str, rows: list[dict], names: list[str] | None = None) -> list[dict]:
         given, columns = from_rows(rows), dict[str, np.ndarray]()
         for name, values in given.items():
-            values, key, changes = [plain(value) for value in values], _text(name), []
+            key, changes = _text(name), []
+            if self.format == "json" and any(getattr(value, "ndim", 0) for value in values):
+                changes.append("loses its type of array")
+            values = [plain(value) for value in values]
             if level == "graph" and self.format != "json" and _are_defaults(name, values[0]):
                 columns[name] = objects(values)
                 continue

@@ -10,14 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyg_ctxdiff.exceptions import ConvergenceWarning, UnreachedWarning, warn
+from pyg_ctxdiff.exceptions import ConvergenceWarning, InputWarning, UnreachedWarning, warn
 from pyg_ctxdiff.inspection.classes import in_order, read_labels
-from pyg_ctxdiff.inspection.columns import from_rows, pack
-from pyg_ctxdiff.inspection.components import stem
 from pyg_ctxdiff.inspection.edges import Edges, check_graph
+from pyg_ctxdiff.inspection.features import read_features, weigh
 from pyg_ctxdiff.inspection.files import defaults
-from pyg_ctxdiff.inspection.values import as_names, check_names, plain
-from pyg_ctxdiff.models import ContextLabelPropagation, PropagationResult
+from pyg_ctxdiff.inspection.values import as_names, plain
+from pyg_ctxdiff.models import ContextLabelPropagation
 
 
 def label_nodes(
@@ -63,15 +62,21 @@ def label_nodes(
     classes = in_order(given.values())
     number = {label: index for index, label in enumerate(classes)}
     y = np.array([number[given[node]] if node in given else -1 for node in graph])
-    result = (model or ContextLabelPropagation()).solve(
+    model = model or ContextLabelPropagation()
+    x = None if features is None else read_features(graph, as_names(features))
+    result = model.solve(
         torch.from_numpy(y),
         torch.from_numpy(edges.ends),
         edge_weight=_weights(graph, edges, weight),
-        x=None if features is None else _features(graph, as_names(features)),
+        x=x,
         class_prior=None if class_prior is None else _prior(class_prior, classes),
         quiet=True,
     )
-    found = dict(zip(graph, map([*classes, None].__getitem__, result.labels.tolist()), strict=True))
+    scores = result.scores.numpy()
+    if x is not None and model.feature_weight is None and not result.feature_weight.any():
+        scores = _with_features(scores, x.numpy(), np.where(result.mask.numpy(), y, -1))
+    best = np.where(scores.any(1), scores.argmax(1), -1).tolist()
+    found = dict(zip(graph, map([*classes, None].__getitem__, best), strict=True))
     if unreached := [node for node in found if found[node] is None]:
         warn(
             f"No label reaches {len(unreached)} of {len(found)} nodes, such as {unreached[0]!r}, "
@@ -81,8 +86,21 @@ def label_nodes(
     if not result.converged:
         warn("The model stopped early; raise its 'max_iter' or 'num_steps'", ConvergenceWarning)
     if write:
-        _write(graph, edges, given, found, classes, result)
+        _write(graph, given, found, classes, scores)
+        for row, diffusivity in zip(edges.rows, result.diffusivity.tolist(), strict=True):
+            row["diffusivity"] = diffusivity
     return found
+
+
+def _with_features(scores: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    weighed = weigh(scores, x, y)
+    if weighed is None:
+        warn(
+            "'features' play no part, since the labels do not show that they tell the classes "
+            "apart; give more labels, or a 'model' with a 'feature_weight'",
+            InputWarning,
+        )
+    return scores if weighed is None else weighed
 
 
 def _weights(graph: nx.Graph, edges: Edges, name: Hashable | None) -> Tensor | None:
@@ -106,47 +124,21 @@ def _weights(graph: nx.Graph, edges: Edges, name: Hashable | None) -> Tensor | N
     return torch.from_numpy(weights)
 
 
-def _features(graph: nx.Graph, names: list[str]) -> Tensor:
-    if not names:
-        raise ValueError("'features' names no attribute")
-    columns = from_rows(list(graph.nodes.values()))
-    check_names("features", names, {*columns, *map(stem, columns)}, "graph")
-    chosen = {key: columns[key] for key in columns if key in names or stem(key) in names}
-    parts = []
-    for value, form in pack("node", chosen, defaults(graph, "node")):
-        if not isinstance(value, Tensor) or not value.isfinite().all():
-            raise ValueError(
-                f"the feature {form['name']!r} must be a finite number, or a vector of one length, "
-                "on every node"
-            )
-        parts.append(value.double().unsqueeze(-1).flatten(1))
-    return torch.cat(parts, dim=1)
-
-
 def _prior(prior: Any, classes: list[Any]) -> list[float]:
     if not isinstance(prior, Mapping) or not all(label in prior for label in classes):
         raise ValueError(f"'class_prior' must map each of the labels {classes} to a size")
     return [prior[label] for label in classes]
 
 
-def _write(
-    graph: nx.Graph,
-    edges: Edges,
-    given: dict[Any, Any],
-    found: dict[Any, Any],
-    classes: list[Any],
-    result: PropagationResult,
-) -> None:
+def _write(graph: nx.Graph, given: dict, found: dict, classes: list, scores: np.ndarray) -> None:
     spell = str if len(set(map(str, classes))) == len(classes) else repr
     keys = [f"scores[{spell(label)}]" for label in classes]
-    for (node, row), scores in zip(graph.nodes.items(), result.scores.tolist(), strict=True):
+    for (node, row), values in zip(graph.nodes.items(), scores.tolist(), strict=True):
         for key in [key for key in row if _is_result(key)]:
             del row[key]
         own = {"pred": found[node], "given_label": given.get(node)}
         row.update({key: label for key, label in own.items() if label is not None})
-        row.update(zip(keys, scores, strict=True))
-    for row, diffusivity in zip(edges.rows, result.diffusivity.tolist(), strict=True):
-        row["diffusivity"] = diffusivity
+        row.update(zip(keys, values, strict=True))
 
 
 def _is_result(key: Any) -> bool:

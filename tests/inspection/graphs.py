@@ -13,8 +13,8 @@ _JOINT = {1: {2: 2}, 2: {1: 2, 2: 2}}
 _ARGUMENTS = {"n": 8, "p": 0.5, "G": _PATH, "G1": _PATH, "G2": _PATH, "radius": 0.6, "theta": 0.5}
 _ARGUMENTS |= {"deg_sequence": _DEGREES, "sequence": _DEGREES, "w": _DEGREES, "m": 2, "k": 2}
 _ARGUMENTS |= dict.fromkeys(("p1", "p2", "p_in", "p_out", "q"), 0.4) | {"sizes": [3, 4]}
-_ARGUMENTS |= dict.fromkeys(("aseq", "bseq", "in_deg_sequence", "out_deg_sequence"), [1, 1, 1])
-_ARGUMENTS |= dict.fromkeys(("in_degree_sequence", "out_degree_sequence"), [1, 1, 1])
+_ARGUMENTS |= dict.fromkeys(("aseq", "bseq", "in_deg_sequence", "out_deg_sequence"), (1, 1, 1))
+_ARGUMENTS |= dict.fromkeys(("in_degree_sequence", "out_degree_sequence"), (1, 1, 1))
 _CALLS = {
     "LCF_graph": (6, [3, -3], 3),
     "LFR_benchmark_graph": (250, 3, 1.5, 0.1, 5, None, None, 20, None, 1e-7, 500, 10),
@@ -135,13 +135,18 @@ def canonical(value):
     return "NaN" if value != value else value
 
 
-def differences(graph, back):
+def differences(graph, back, added=True):
     """The names of the attributes that differ, for graphs with the same nodes and edges."""
     pairs = [(graph.graph, back.graph)]
     pairs += [(row, back.nodes[node]) for node, row in graph.nodes.items()]
     pairs += [(row, back.edges[edge]) for edge, row in graph.edges.items()]
     pairs = [(canonical(a), canonical(b)) for a, b in pairs]
-    return {key for a, b in pairs for key in {*a, *b} if a.get(key, ...) != b.get(key, ...)}
+    return {
+        key
+        for a, b in pairs
+        for key in {*a, *(b if added else ())}
+        if a.get(key, ...) != b.get(key, ...)
+    }
 
 
 def same_structure(graph, back):

@@ -187,7 +187,7 @@ def test_the_options_of_pyg(to_undirected, to_multi, remove_self_loops):
 
 @pytest.mark.parametrize("groups", [(["b", "a"], ["weight"]), ("all", "all")])
 def test_attributes_are_grouped_as_in_pyg(groups):
-    graph = nx.DiGraph([(1, 0, {"weight": 0.5, "lanes": 2}), (0, 1, {"weight": 3, "lanes": 1})])
+    graph = nx.DiGraph([(0, 1, {"weight": 0.5, "lanes": 2}), (1, 0, {"weight": 3, "lanes": 1})])
     graph.add_nodes_from([(0, {"a": 1, "b": [0.1, 3]}), (1, {"a": 4, "b": [5, 6.5]})])
     ours, theirs = from_networkx(graph, *groups), utils.from_networkx(graph, *groups)
     assert_close(ours.x, theirs.x.cpu())

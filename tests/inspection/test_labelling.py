@@ -6,7 +6,7 @@ import pytest
 import torch
 from networkx.algorithms import node_classification
 
-from pyg_ctxdiff.exceptions import UnreachedWarning
+from pyg_ctxdiff.exceptions import InputWarning, UnreachedWarning
 from pyg_ctxdiff.inspection import (
     from_networkx,
     label_nodes,
@@ -77,14 +77,17 @@ def test_a_node_that_no_label_reaches_gets_none():
     assert report(graph).unreached == ["x", "y", "z"]
 
 
-@pytest.mark.parametrize("names", ["words", ["words", "age"]])
+@pytest.mark.parametrize("names", ["words", "income", ["age", "words"], ["income", "age"]])
 def test_features_label_a_graph_whose_edges_say_little(names):
     graph, rng = nx.random_regular_graph(4, 200, seed=0), np.random.default_rng(0)
     for node, row in graph.nodes.items():
-        row.update(words=rng.normal(size=8) + 3 * (node % 2), age=rng.normal())
+        row.update(words=rng.normal(size=8) + 3 * (node % 2), age=rng.normal(40, 10))
+        row["income"] = rng.normal(3e4 * (1 + node % 2), 4e3)
     labels = {node: node % 2 for node in range(20)}
     found = label_nodes(graph, labels, features=names)
     assert np.mean([found[node] == node % 2 for node in graph]) > 0.95
+    with pytest.warns(InputWarning, match="'features' play no part"):
+        assert label_nodes(graph, labels, features="age") == label_nodes(graph, labels)
 
 
 def test_known_class_sizes_move_the_border():

@@ -43,15 +43,14 @@ def assert_held_or_named(graph, kind, folder):
     elif not message:
         assert_equal(graph, back)
     else:
-        rows = [graph.graph, *graph.nodes.values(), *graph.edges.values()]
-        changed = graphs.differences(graph, back) & set().union(*rows)
+        changed = graphs.differences(graph, back, added=False)
         assert all(repr(name) in message for name in changed)
 
 
 def test_every_generator(generated):
     for graph in generated.values():
         back = to_networkx(from_networkx(graph))
-        assert type(back) is type(graph) and list(back) == list(graph)
+        assert (type(back), list(back)) == (type(graph), list(graph))
         assert nx.utils.graphs_equal(back, graph)
 
 
