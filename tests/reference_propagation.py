@@ -63,8 +63,10 @@ def width(g, c):
 
 
 def vote(g, labels, c):
-    lazy_walk = 0.25 * torch.eye(len(c), dtype=c.dtype) + 0.75 * normalize(c, p=1)
     votes = (50 * g).softmax(1)
+    cut = (votes.T @ (c.sum(1).diag() - c) @ votes).diag() / (c.sum(1) @ votes)
+    step = 0.75 * (0.08 / (votes @ cut).clamp(0.08, 0.32))
+    lazy_walk = (1 - step).diag() + step[:, None] * normalize(c, p=1)
     for _ in range(12):
         votes = lazy_walk @ keep(4 * labels, votes)
     return normalize(votes, p=1)

@@ -90,9 +90,9 @@ class Flow:
         sizes, settings = self.sizes, self.settings
         votes_each = settings.label_votes * self.problem.label_weight.clamp(max=1)
         given = votes_each[:, None] * self.problem.labels
-        weight = self.context * settings.vote_step_size
-        weight /= self.context_degree.index_select(0, self.graph.edge_index[1])
         votes = sizes.softmax_(sizes.balance_(g), settings.vote_sharpness)
+        step = self._pace(votes) * settings.vote_step_size / self.context_degree
+        weight = self.context * step.index_select(0, self.graph.edge_index[1])
         for columns in column_blocks(votes):
             block = votes[:, columns].contiguous()
             for _ in range(settings.vote_steps):
@@ -100,6 +100,17 @@ class Flow:
                 block -= self.flux(f=block, weight=weight)
             votes[:, columns] = block
         return sizes.enforce_(votes)
+
+    def _pace(self, votes: Tensor) -> Tensor:
+        """Slow the vote in classes with many edges to others, which would soon be outvoted."""
+        components, settings = self.components, self.settings
+        blocks = (votes[:, columns].contiguous() for columns in column_blocks(votes))
+        cuts = [components.sum(self.flux(f=v, weight=self.context).mul_(v)) for v in blocks]
+        volume = components.sum(votes, self.context_degree).clamp(min=1e-30)
+        share = components.project(votes, torch.cat(cuts, dim=1) / volume)
+        return (settings.vote_cut / share.clamp(min=settings.vote_cut)).clamp(
+            min=settings.least_pace
+        )
 
     def _restore_degrees(self, q: Tensor) -> Tensor:
         """Context rates the edges of hubs low. That should pick among edges, not mute the hub."""

@@ -25,6 +25,8 @@ class PropagationSettings:
         vote_sharpness: That of the softmax which turns potentials into votes.
         vote_steps: How many steps the votes diffuse.
         vote_step_size: The length of such a step, at most 1.
+        vote_cut: The steps are shorter in a class with more than this share of its edges cut.
+        least_pace: They keep at least this share of their length.
         label_votes: What a given label counts for in the vote, against an inferred one.
         warm_limit: The share of a component's nodes that warm starts may move to other classes,
             before the diffusivity is computed afresh.
@@ -69,6 +71,8 @@ class PropagationSettings:
     vote_sharpness: float = 50.0
     vote_steps: int = 12
     vote_step_size: float = 0.75
+    vote_cut: float = 0.08
+    least_pace: float = 0.25
     label_votes: float = 4.0
     warm_limit: float = 0.01
 
@@ -106,4 +110,5 @@ class PropagationSettings:
             elif not isinstance(value, tuple) or len({check_positive(name, v) for v in value}) != 2:
                 raise ValueError(f"'{name}' must be two different numbers (got {value!r})")
         check_share("vote_step_size", self.vote_step_size)
+        check_share("least_pace", self.least_pace)
         check_share("smoothing", self.smoothing)
