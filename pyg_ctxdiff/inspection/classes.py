@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import networkx as nx
+import numpy as np
+from torch import Tensor
 
 from pyg_ctxdiff.inspection.export import nodes_of
-from pyg_ctxdiff.inspection.values import is_nan, plain
+from pyg_ctxdiff.inspection.values import is_missing, is_nan, plain
 
 
 @dataclass(frozen=True)
@@ -15,7 +17,7 @@ class Classes:
     """What `label_nodes` or `annotate` left on a graph.
 
     Attributes:
-        given: The class of each labelled node, or `None` if the graph does not say which.
+        given: The class of each labelled node.
         predicted: The class of each node that has one, or `None` if the graph has no `pred`.
         names: The names of numbered classes, from `class_names`.
     """
@@ -27,8 +29,8 @@ class Classes:
     @staticmethod
     def of(graph: nx.Graph) -> "Classes":
         given, rows = nx.get_node_attributes(graph, "given_label"), graph.nodes.items()
-        unreached = None if -1 in given.values() else -1
-        given = given or {n: r.get("y", r.get("pred")) for n, r in rows if r.get("train_mask")}
+        trained = {n: r.get("y", r.get("pred")) for n, r in rows if r.get("train_mask")}
+        given = trained if trained and len(given) in (0, len(graph)) else given
         pred = nx.get_node_attributes(graph, "pred")
         if any(map(is_nan, pred.values())):
             raise ValueError("'pred' has a NaN; a node without a class has -1, or no 'pred'")
@@ -38,21 +40,49 @@ class Classes:
             for key in ("y", "pred")
             if key in row and row.get(f"{key}_name", "") != ""
         }
-        predicted = {n: c for n, c in pred.items() if c is not None and c != unreached}
+        predicted = _assigned(pred, graph, given)
         return Classes(given, predicted if pred else None, names)
+
+    def shown(self, graph: nx.Graph) -> dict[Any, Any]:
+        """The predicted classes, or else those in `y`, unless that holds other things."""
+        if self.predicted is not None:
+            return self.predicted
+        y = nx.get_node_attributes(graph, "y")
+        if not all(
+            isinstance(c, Hashable) and not (isinstance(c, float) and c % 1 > 0) for c in y.values()
+        ):
+            y = {}
+        return _assigned(y | self.given, graph, self.given)
 
     def name(self, label: Any) -> Any:
         return self.names.get(label, label)
 
     def find(self, label: Any) -> Any:
         """The class that has this value or this name, among the given ones."""
-        label, known = plain(label), in_order(c for c in self.given.values() if c is not None)
+        label = label.item() if isinstance(label, Tensor | np.ndarray) else label
+        known = in_order(c for c in self.given.values() if c is not None)
         for key in (lambda c: c, self.name):
             if matches := [c for c in known if key(c) == label]:
                 return matches[0]
         raise ValueError(
             f"no labelled node has the class {label!r}; the classes are {[*map(self.name, known)]}"
         )
+
+
+def _assigned(labels: dict[Any, Any], graph: nx.Graph, given: dict[Any, Any]) -> dict[Any, Any]:
+    """A negative number means no class, as in PyG, unless it is one of the user's labels."""
+    known = set(given.values())
+    return {
+        node: c
+        for node, c in labels.items()
+        if not is_missing(c)
+        and (
+            not isinstance(c, int | float)
+            or c >= 0
+            or c in known
+            or f"scores[{c}]" in graph.nodes[node]
+        )
+    }
 
 
 def read_labels(option: str, labels: Any, graph: nx.Graph) -> dict[Any, Any]:
@@ -71,7 +101,7 @@ def read_labels(option: str, labels: Any, graph: nx.Graph) -> dict[Any, Any]:
     for node, label in labels.items():
         if not isinstance(label, Hashable):
             raise TypeError(f"the label of node {node!r} must be hashable (got {label!r})")
-    return {node: c for node, c in labels.items() if c is not None and not is_nan(c)}
+    return {node: c for node, c in labels.items() if not is_missing(c)}
 
 
 def in_order(labels: Iterable[Any]) -> list[Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,7 @@ from pyg_ctxdiff.inspection.classes import Classes, in_order, read_labels
 from pyg_ctxdiff.inspection.export import as_networkx, nodes_of
 from pyg_ctxdiff.inspection.layout import layout
 from pyg_ctxdiff.inspection.plots import axes
-from pyg_ctxdiff.inspection.values import as_finite, is_nan, plain
+from pyg_ctxdiff.inspection.values import as_finite, plain
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -62,7 +62,7 @@ def plot_graph(
     centres = [] if around is None else nodes_of("around", around, whole)
     warn_unused("without 'around'", num_hops=around is None and num_hops != 2)
     graph = whole if around is None else _near(whole, centres, num_hops, path)
-    labels = _labels(whole, known, classes)
+    labels = known.shown(whole) if classes is None else read_labels("classes", classes, whole)
     number = {node: index for index, node in enumerate(graph)}
     edges = list(graph.edges(data="diffusivity", default=1.0))
     diffusivity = as_finite("diffusivity", [q for *_, q in edges])
@@ -97,7 +97,8 @@ def plot_graph(
         _write_name(ax, node, points[number[node]], size, bold=node in marked)
     if legend:
         shown, stars = {labels.get(node) for node in graph}, any(n in graph for n in known.given)
-        names = {c: known.name(c) for c in palette if c in shown and labels}
+        name = known.name if classes in (None, "y", "pred") else str
+        names = {c: name(c) for c in palette if c in shown and labels}
         _legend(ax, {c: (names[c], palette[c]) for c in names}, stars, bool(path))
     ax.set_axis_off()
     return ax
@@ -110,16 +111,6 @@ def _near(graph: nx.Graph, centres: list[Any], num_hops: int, path: list[Any]) -
         nodes |= rim
     nodes.update(path)
     return nx.subgraph_view(graph, filter_node=nodes.__contains__)
-
-
-def _labels(graph: nx.Graph, known: Classes, classes: Any) -> dict[Any, Any]:
-    if classes is not None:
-        return read_labels("classes", classes, graph)
-    if known.predicted is not None:
-        return known.predicted
-    y = nx.get_node_attributes(graph, "y")
-    y = {n: c for n, c in y.items() if isinstance(c, Hashable) and not is_nan(c) and c != -1}
-    return {node: c for node, c in (y | known.given).items() if c is not None}
 
 
 def _places(graph: nx.Graph, whole: nx.Graph, pos: Any) -> np.ndarray:

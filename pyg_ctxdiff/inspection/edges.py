@@ -25,6 +25,8 @@ class Edges(NamedTuple):
         """Sorted by target and then by source. Parallel edges keep their order."""
         number = {node: index for index, node in enumerate(check_graph(graph))}
         nodes, neighbors = zip(*graph.adjacency(), strict=True) if graph else ((), ())
+        # A filtered view of a multigraph reports too great a length.
+        neighbors = tuple(n if isinstance(n, dict) else dict(n.items()) for n in neighbors)
         source = np.fromiter(map(number.get, nodes), int).repeat([len(n) for n in neighbors])
         target = np.fromiter(map(number.get, chain.from_iterable(neighbors)), int)
         index, keys = np.stack([source, target]), None

@@ -120,7 +120,7 @@ def as_networkx(graph: Any, *more: Any) -> nx.Graph:
 
 def nodes_of(option: str, value: Any, graph: Container[Any]) -> list[Any]:
     """Read one node or several. A tuple that names a node is that node."""
-    value, one = plain(value), False
+    value, one = _listed(value), False
     with suppress(TypeError):
         one = value in graph
     several = not one and isinstance(value, Iterable) and not isinstance(value, str)
@@ -130,6 +130,15 @@ def nodes_of(option: str, value: Any, graph: Container[Any]) -> list[Any]:
             hint = "; networkx reads a file's nodes as strings" if str(node) in graph else ""
             raise ValueError(f"'{option}' holds {node!r}, which is not in the graph{hint}")
     return nodes
+
+
+def _listed(value: Any) -> Any:
+    """An array of any shape, from torch, NumPy or pandas, as a flat list."""
+    if isinstance(value, Tensor):
+        return value.flatten().tolist()
+    return (
+        np.ravel(value).tolist() if hasattr(value, "__array__") and np.ndim(value) else plain(value)
+    )
 
 
 def _read(data: Any, choice: Choice) -> Attributes:
@@ -146,8 +155,8 @@ def _read(data: Any, choice: Choice) -> Attributes:
 
 
 def _near(around: Any, num_hops: int, found: Attributes) -> np.ndarray:
-    around, nodes = plain(around), np.zeros(found.num_nodes, dtype=bool)
-    if isinstance(around, list) and set(map(type, map(plain, around))) == {bool}:
+    around, nodes = _listed(around), np.zeros(found.num_nodes, dtype=bool)
+    if isinstance(around, list | tuple) and set(map(type, map(plain, around))) == {bool}:
         if len(around) != found.num_nodes:
             raise ValueError(f"as a mask, 'around' must have shape [{found.num_nodes}]")
         nodes[:] = around
@@ -172,7 +181,8 @@ def _kind(
     pairs, reverses = source * found.num_nodes + target, target * found.num_nodes + source
     ranked = np.sort(pairs)
     repeated = bool((ranked[1:] == ranked[:-1]).any())
-    if undirected is None and (known.get("directed") or (repeated and not (known or multi))):
+    was_directed = known.get("directed") and known.get("num_edges") == len(edges)
+    if undirected is None and (was_directed or (repeated and not (known or multi))):
         undirected = False
 
     if undirected in (None, True):

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Set
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import networkx as nx
@@ -56,6 +57,10 @@ def writable(graph: nx.Graph | Data | HeteroData, format: str) -> nx.Graph:
         fields.append(fit.keys(edges))
     rows = fit.rows("edge", [row for *_, row in graph.edges(data=True)])
     out.add_edges_from(zip(*fields, rows, strict=True))
+    for level, owners in (("node", out.nodes), ("edge", out.edges)):
+        unused = files.defaults(out, level).keys() - chain.from_iterable(owners.values())
+        if unused and format != "json":
+            fit.changes.append(f"'{level}_default' loses {sorted(unused)}, which no {level} sets")
     if fit.changes:
         changes = "; ".join(fit.changes)
         warn(f"The format {format!r} cannot hold all of the graph: {changes}", InputWarning)

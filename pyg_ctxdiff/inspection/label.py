@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
+from decimal import Decimal
 from numbers import Real
 from typing import Any
 
@@ -113,7 +114,7 @@ def _weights(graph: nx.Graph, edges: Edges, name: Hashable | None) -> Tensor | N
         return None
     values = [row.get(name, 1 if default is None else default) for row in edges.rows]
     if not set(map(type, values)) <= {int, float}:
-        values = [v if isinstance(v, Real) else math.nan for v in map(plain, values)]
+        values = [v if isinstance(v, Real | Decimal) else math.nan for v in map(plain, values)]
     weights = np.array(values, dtype=float)
     if len(bad := np.flatnonzero(~np.isfinite(weights) | (weights < 0))):
         u, v = map(list(graph).__getitem__, edges.ends[:, bad[0]])

@@ -16,7 +16,7 @@ from pyg_ctxdiff.inspection.columns import from_rows, pack
 from pyg_ctxdiff.inspection.components import stem
 from pyg_ctxdiff.inspection.edges import Edges
 from pyg_ctxdiff.inspection.origin import origin, remember
-from pyg_ctxdiff.inspection.values import as_names, check_names, same
+from pyg_ctxdiff.inspection.values import ABSENT, as_names, check_names, same
 
 _RESERVED = ("edge_index", "adj_t", "num_nodes", "n_id")
 _GROUPED = {"node": "x", "edge": "edge_attr"}
@@ -66,6 +66,7 @@ def from_networkx(
     else:
         data = _typed(names, rows["node"], edges, loader, node_type, edge_type)
     loader.fill(data, "graph", rows["graph"])
+    remember(data, {"num_edges": len(edges.rows)})
     remember(data, {"directed": graph.is_directed(), "multigraph": graph.is_multigraph()})
     return data
 
@@ -76,14 +77,15 @@ class _Loader:
     def __init__(
         self, graph: nx.Graph, rows: dict[str, list], include: Any, exclude: Any, *groups: Any
     ) -> None:
-        keys = {level: set(chain.from_iterable(rows[level])) for level in rows}
+        self.defaults = {level: files.defaults(graph, level) for level in rows}
+        keys = {at: {*self.defaults[at], *chain.from_iterable(rows[at])} for at in rows}
         self.known = {level: keys[level] | set(map(stem, keys[level])) for level in rows}
         everything = set().union(*self.known.values())
         wanted, unwanted = everything if include is None else as_names(include), as_names(exclude)
         check_names("include", wanted, everything, "graph")
         check_names("exclude", unwanted, everything, "graph")
         self.groups = {
-            level: group if group == "all" else as_names(group)
+            level: "all" if group in ("all", all) else as_names(group)
             for level, group in zip(_GROUPED, groups, strict=True)
             if group
         }
@@ -96,15 +98,15 @@ class _Loader:
                 for key in keys[level] - added[level]
                 if {key, stem(key)} & wanted.union(group) and not {key, stem(key)} & set(unwanted)
             }
-        self.fills = {level: files.defaults(graph, level) for level in rows}
-        self.fills["edge"] = {"weight": 1.0} | self.fills["edge"]
 
     def fill(self, store: Any, level: str, rows: list, typed_by: Hashable | None = None) -> None:
         columns = from_rows(rows)
         if typed_by in columns and all(same(v, columns[typed_by][0]) for v in columns[typed_by]):
             remember(store, {"constants": {typed_by: columns.pop(typed_by)[0]}})
-        columns = {key: columns[key] for key in columns if key in self.chosen[level]}
-        packed = pack(level, columns, self.fills[level])
+        columns |= {key: [ABSENT] * len(rows) for key in self.defaults[level] if key not in columns}
+        columns = {key: columns[key] for key in columns if rows and key in self.chosen[level]}
+        fills = ({"weight": 1.0} if level == "edge" else {}) | self.defaults[level]
+        packed = pack(level, columns, fills)
         if level in self.groups:
             packed = self._group(store, level, packed)
 
@@ -159,7 +161,7 @@ def _typed(
         first += len(members)
 
     ends = zip(*edges.ends.tolist(), edges.rows, strict=True)
-    triples = [(types[u], _relation(row.get(edge_type, "to")), types[v]) for u, v, row in ends]
+    triples = [(types[u], _relation(row, edge_type), types[v]) for u, v, row in ends]
     for triple, members in sorted(_members(triples).items()):
         part = edges.take(members)
         _set_edges(data[triple], part, number[part.ends], keyed=True)
@@ -174,12 +176,16 @@ def _members(kinds: list) -> Mapping[Any, list[int]]:
     return members
 
 
-def _relation(value: Any) -> str:
+def _relation(row: dict, name: Any) -> str:
+    """PyG gives an edge the type (source, relation, target), which a file holds as components."""
+    value = row.get(name, row.get(f"{name}[1]", "to"))
     return str(value[1] if isinstance(value, tuple | list) and len(value) == 3 else value)
 
 
 def _holds(store: Any, key: str) -> bool:
-    return key in (store.stores[0] if isinstance(store, HeteroData) else store)
+    if isinstance(store, HeteroData):
+        return key in store.stores[0] or key in store.node_types
+    return key in store
 
 
 def _set_names(store: Any, names: list, first: int) -> None:

@@ -36,6 +36,7 @@ class Origin(TypedDict, total=False):
     """For a `Data`, or for one store of a `HeteroData`.
 
     Attributes:
+        num_edges: With another number, as after `ToUndirected`, it need not stay `directed`.
         forms: One for each of its keys.
         constants: The attribute that gave the store its type, and its value.
         keys: An `edge_index`, and the key of each of its edges in a multigraph.
@@ -43,6 +44,7 @@ class Origin(TypedDict, total=False):
 
     directed: bool
     multigraph: bool
+    num_edges: int
     forms: dict[str, Form]
     constants: dict[Hashable, Any]
     keys: tuple[Tensor, list[Any]]

@@ -10,6 +10,7 @@ from torch_geometric.data import Data
 
 from pyg_ctxdiff.inspection.classes import Classes
 from pyg_ctxdiff.inspection.export import as_networkx, nodes_of
+from pyg_ctxdiff.inspection.files import defaults
 
 
 def strongest_path(
@@ -68,4 +69,5 @@ def _conductance(graph: nx.Graph, u: Hashable, v: Hashable, weight: Hashable | N
     if not graph.has_edge(u, v):
         return 0
     rows = graph[u][v].values() if graph.is_multigraph() else [graph[u][v]]
-    return sum(row.get(weight, 1) * row.get("diffusivity", 1) for row in rows)
+    default = defaults(graph, "edge").get(weight, 1)
+    return sum(float(row.get(weight, default)) * row.get("diffusivity", 1) for row in rows)

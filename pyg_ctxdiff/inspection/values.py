@@ -1,6 +1,6 @@
 """The values that users keep on graphs, which may be any Python objects."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -41,11 +41,18 @@ def objects(values: Iterable[Any]) -> np.ndarray:
 
 def plain(value: Any) -> Any:
     """A tensor, an array or a NumPy scalar as Python's own numbers and lists."""
-    return value.tolist() if isinstance(value, Tensor | np.ndarray | np.generic) else value
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind not in "mM":  # Not times.
+        return value.tolist()
+    return value.tolist() if isinstance(value, Tensor) else value
 
 
 def is_nan(value: Any) -> bool:
     return isinstance(value, float | np.floating) and value != value
+
+
+def is_missing(value: Hashable) -> bool:
+    """`None`, NaN, or pandas' NA and NaT."""
+    return value is None or plain(value == value) is not True
 
 
 def same(a: Any, b: Any) -> bool:
@@ -61,7 +68,7 @@ def same(a: Any, b: Any) -> bool:
         return len(a) == len(b) and all(map(same, a, b))
     if isinstance(a, Mapping) and isinstance(b, Mapping):
         return a.keys() == b.keys() and all(same(a[key], b[key]) for key in a)
-    return (a == b) is True or (is_nan(a) and is_nan(b))
+    return plain(a == b) is True or (is_nan(a) and is_nan(b))
 
 
 def as_names(names: str | Iterable[Any]) -> list[Any]:

@@ -240,3 +240,9 @@ def test_types_that_share_names_are_told_apart():
     data["author"].num_nodes = 1
     with pytest.raises(ValueError, match="within its types' nodes"):
         to_networkx(data)
+
+
+def test_the_ways_to_give_around():
+    data, mask = Data(edge_index=graphs.path(5)), torch.tensor([False, False, True, False, True])
+    for around in (mask, mask.nonzero(), tuple(mask.tolist()), mask.cpu().numpy(), (2, 4), {2, 4}):
+        assert list(to_networkx(data, around=around, num_hops=0)) == [2, 4]

@@ -67,6 +67,36 @@ def test_fewer_errors_than_networkx_on_a_block_model():
     assert ours < min(peers)
 
 
+def test_a_small_block_is_not_outvoted():
+    graph = nx.stochastic_block_model([100, 150, 300, 450], 0.004 + 0.036 * np.eye(4), seed=0)
+    truth = nx.get_node_attributes(graph, "block")
+    found = label_nodes(
+        graph, {n: truth[n] for first in (0, 100, 250, 550) for n in range(first, first + 5)}
+    )
+    assert len(found.items() & truth.items()) > 900
+
+
+def test_missing_values_are_no_labels_and_negative_ones_are():
+    class NotAvailable:  # Like pandas' NA.
+        __hash__ = object.__hash__
+
+        def __eq__(self, other):
+            return self
+
+    graph, day = barbell(), np.datetime64("2020-01-01", "ns")
+    labels = {"a": -1, "b": NotAvailable(), "c": np.datetime64("NaT", "s"), "h": day}
+    assert list(label_nodes(graph, labels, write=True).values()) == [-1] * 4 + [day] * 4
+    assert report(graph.subgraph("bc")).classes == {-1: 2}
+
+
+def test_annotate_replaces_the_results():
+    graph = barbell()
+    label_nodes(graph, {"a": "F", "h": "M"}, write=True)
+    data = from_networkx(graph)
+    data.y = torch.tensor([-1, 0, -1, -1, -1, -1, 1, -1], device="cpu")
+    assert strongest_path(ContextLabelPropagation().annotate(data), "c") == ["c", "b"]
+
+
 def test_a_node_that_no_label_reaches_gets_none():
     graph = barbell()
     graph.add_edges_from([("x", "y"), ("a", "z", {"weight": 0})])

@@ -111,3 +111,18 @@ def test_a_large_layout_keeps_communities_and_components_apart(ax):
     places = np.array(plot_graph(graph, ax).collections[1].get_offsets())[:1000]
     nearest = KDTree(places).query(places, [2])[1][:, 0]
     assert (nearest // 200 == np.arange(1000) // 200).mean() > 0.95
+
+
+@pytest.mark.parametrize(
+    ("y", "classes", "texts"),
+    [
+        ([1, -100, 1], None, ["b", "no class"]),
+        ([1, 0, 1], "seen", ["False", "True"]),
+        ([0.5, 0.25, 1.0], None, None),
+    ],
+)
+def test_what_counts_as_a_class(y, classes, texts, ax):
+    data = Data(edge_index=graphs.path(3), y=torch.tensor(y), class_names=["a", "b"])
+    data.seen = torch.tensor([True, False, False])
+    legend = plot_graph(data, ax, classes=classes).get_legend()
+    assert (legend and [text.get_text() for text in legend.get_texts()]) == texts

@@ -10,6 +10,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch_geometric.data import Batch
+from torch_geometric.transforms import ToUndirected
 
 from pyg_ctxdiff.exceptions import InputWarning
 from pyg_ctxdiff.inspection import from_networkx, to_networkx, writable
@@ -143,3 +144,30 @@ def test_changes_to_the_data_reach_the_graph():
 def test_loaded_graphs_of_any_class_share_a_batch():
     parts = [from_networkx(kind([(0, 1, {"weight": 2})])) for kind in (nx.Graph, nx.MultiDiGraph)]
     assert list(to_networkx(Batch.from_data_list(parts)).edges) == [(0, 1), (1, 0), (2, 3)]
+
+
+def test_views_convert_like_their_copies():
+    graph = nx.MultiDiGraph([(0, 1), (1, 2), (0, 2), (0, 1)])
+    for view in (graph.edge_subgraph([(0, 1, 1), (1, 2, 0)]), graph.reverse(copy=False)):
+        assert_equal(view.copy(), to_networkx(from_networkx(view)))
+
+
+def test_a_default_that_nothing_overrides():
+    graph = nx.Graph([(0, 1)], edge_default={"weight": 5.0})
+    assert from_networkx(graph).edge_weight.tolist() == [5, 5]
+    assert_equal(graph, to_networkx(from_networkx(graph)))
+    with pytest.warns(InputWarning, match=r"'edge_default' loses \['weight'\]"):
+        writable(graph, "graphml")
+
+
+def test_a_directed_graph_can_be_made_undirected():
+    assert type(to_networkx(ToUndirected()(from_networkx(nx.DiGraph([(0, 1)]))))) is nx.Graph
+
+
+def test_relations_survive_graphml(tmp_path):
+    graph = nx.DiGraph([(0, 1, {"type": ("user", "rates", "film")})], user="a graph attribute")
+    nx.set_node_attributes(graph, {0: "user", 1: "film"}, "type")
+    with pytest.warns(InputWarning, match="'type' is split"):
+        graph = through("graphml", writable(graph, "graphml"), tmp_path)
+    data = from_networkx(graph, node_type="type", edge_type="type")
+    assert (data.edge_types, data.graph_user) == ([("user", "rates", "film")], "a graph attribute")

@@ -250,6 +250,8 @@ class ContextLabelPropagation(Flux):
             out.edge_index, out.edge_weight = graph.edge_index, graph.edge_weight
         if options.get("edge_weight") is not None:
             out.edge_weight = options["edge_weight"]
+        if "pred" in out:
+            del out.given_label  # From `label_nodes`, whose results these replace.
         out.scores, out.pred, out.train_mask = result.scores, result.labels, result.mask
         out.diffusivity = result.diffusivity
         if isinstance(out, Batch) and out.edge_index is data.edge_index is not None:
