@@ -60,6 +60,10 @@ def enlarge(values, size, halve):
     return np.stack([ndimage.map_coordinates(v, places, order=1, mode="nearest") for v in values])
 
 
+def rank(x):
+    return np.linalg.matrix_rank(x - x.mean(0), 1e-5**0.5 * linalg.norm(x - x.mean(0), 2))
+
+
 def features(image, levels):
     image = clipped(image).numpy()
     image = (image.T - rows(image).mean(0)).T
@@ -67,7 +71,7 @@ def features(image, levels):
     mixing = np.diag(1 / rows(small).std(0))
     mixing = mixing @ linalg.svd(rows(small) @ mixing, full_matrices=False)[2][:8].T
     steps = differences(small) @ mixing
-    ridge = 0.002 * (len(image) / 3) ** 2 * linalg.norm(steps, 2) ** 2
+    ridge = 0.002 * (rank(rows(small) / rows(small).std(0)) / 3) ** 2 * linalg.norm(steps, 2) ** 2
     mixing = mixing @ linalg.inv(linalg.sqrtm(steps.T @ steps + ridge * np.eye(steps.shape[1])))
     mixed = copies(np.tensordot(mixing.T, image, 1), levels)
     return [level / np.sqrt((differences(level) ** 2).sum(1).mean()) for level in mixed]
@@ -107,7 +111,7 @@ def color_likelihood(features, marks):
     variance = (histograms * sqdist).sum(1, keepdims=True) + 0.02
     tail = variance**-0.25 / (1 + sqdist / variance)
     likelihood = histograms / shared.mean(0) + 0.1 * tail / tail.mean(0)
-    likelihood *= special.softmax(-0.05 * x.shape[1] ** 2 * sqdist, 0)
+    likelihood *= special.softmax(-0.05 * rank(x) ** 2 * sqdist, 0)
     return (likelihood @ shared.T).reshape(marks.shape)
 
 

@@ -81,7 +81,7 @@ def plot_flow(
         )
 
     alpha = float(np.clip(30 / max(len(groups), 1), 0.05, 0.8))
-    for group in np.unique(groups).astype(int):
+    for group in map(int, np.unique(groups)):
         color = "0.5" if group < 0 else f"C{group}"
         ax.plot(values[:, groups == group, channel], color=color, alpha=alpha, linewidth=1)
     ax.set(xlabel="step", ylabel="value")

@@ -35,7 +35,7 @@ def from_image(
             1 between like pixels, and near 0 across an outline. They need no tuning.
 
     Example:
-        >>> from_image(torch.rand(3, 4, 5), channel_axis=0)
+        >>> from_image(np.ones((3, 4, 5)), channel_axis=0)
         Data(x=[20, 3], grid_shape=[1, 2])
     """
     image = intensities("image", _as_tensor("image", image))
@@ -71,7 +71,7 @@ def to_image(
         channel_axis: Where the channels go. A single channel gets no axis if it goes last.
 
     Example:
-        >>> to_image(from_image(torch.eye(2)))
+        >>> to_image(from_image(np.eye(2, dtype=bool)))
         tensor([[1., 0.],
                 [0., 1.]])
     """
