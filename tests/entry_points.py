@@ -147,7 +147,9 @@ _CALLS = {
         inspection.to_networkx(Data(edge_index=edge_index, num_nodes=12))
     ),
     "label_nodes": _on_labelled(
-        lambda data: float(sum(inspection.label_nodes(inspection.to_networkx(data), "y").values()))
+        lambda data: float(
+            [*inspection.label_nodes(inspection.to_networkx(data), "y").values()].count(1)
+        )
     ),
     "writable": _on_labelled(lambda data: float(inspection.writable(data, "json").size())),
     "report": _on_labelled(lambda data: float(len(inspection.report(data).cut_edges))),

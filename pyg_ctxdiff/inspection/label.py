@@ -49,7 +49,7 @@ def label_nodes(
         model: A `ContextLabelPropagation` with options of your own.
 
     Returns:
-        `{node: label}` for all nodes.
+        A dictionary from every node to its label.
 
     Example:
         >>> label_nodes(nx.path_graph("abcd"), {"a": "red", "d": "blue"})

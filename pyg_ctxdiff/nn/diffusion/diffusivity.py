@@ -81,6 +81,7 @@ class Diffusivity(SquaredDistance):
         graph = prepare_for(x, edge_index)
         sqdist = self.edge_updater(graph, x=x)
         if self.relative:
+            sqdist = sqdist.clamp(max=torch.finfo(sqdist.dtype).max / 2**40)  # A finite sum.
             unit = mean_over_edges(sqdist, graph, batch)
             unit = unit.where(unit > torch.finfo(unit.dtype).tiny ** 0.5, 1).rsqrt()
             x, sqdist = x * unit[:, None], sqdist * unit.square()[graph.edge_index[1]]
