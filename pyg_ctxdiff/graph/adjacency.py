@@ -276,7 +276,7 @@ def _edges_and_weights(adjacency: Any, wanted: list[int]) -> tuple[Any, Tensor |
     if isinstance(adjacency, EdgeIndex):
         return adjacency.as_tensor(), None
     if isinstance(adjacency, SparseTensor):
-        shape, (target, source, weight) = adjacency.sizes(), adjacency.coo()
+        shape, (target, source, weight) = list(adjacency.sparse_sizes()), adjacency.coo()
     elif isinstance(adjacency, Tensor) and adjacency.layout != torch.strided:
         entries = adjacency.to_sparse_coo().coalesce()
         shape, weight = list(entries.shape[: entries.sparse_dim()]), entries.values()
