@@ -93,7 +93,7 @@ class FusedMessagePassing(MessagePassing):
             The sources' rows, the targets' rows, and the prepared graph. For `ops` and `propagate`,
             pad the smaller set to the graph's `num_nodes`; no edge touches the padding.
         """
-        if not isinstance(x, tuple | list):
+        if not isinstance(x, (tuple, list)):  # torch 2.8 cannot compile `tuple | list`.
             x = check_features("x", x)
             return x, x, prepare_for(x, edge_index)
         if len(x) != 2 or not all(isinstance(part, Tensor) for part in x):
