@@ -14,7 +14,7 @@ from pyg_ctxdiff.inspection.columns import unpack
 from pyg_ctxdiff.inspection.origin import Form, origin
 from pyg_ctxdiff.inspection.values import as_array, objects, plain
 
-_STRUCTURE = ("edge_index", "adj_t", "num_nodes", "n_id")
+STRUCTURE = ("edge_index", "adj_t", "num_nodes", "n_id")
 _BY_NAME = {
     "node": ("x", "pos", "y", "batch", "scores", "pred", "frames", "metrics", "normal"),
     "edge": ("diffusivity", "attention", "e_id"),
@@ -54,7 +54,7 @@ class Choice:
         forms = origin(store).get("forms", {})
         # A Data drops a value that is None.
         items = {key: None for key, f in forms.items() if f["level"] == "graph" and f["nones"]}
-        items |= {name: value for name, value in store.items() if name not in _STRUCTURE}
+        items |= {name: value for name, value in store.items() if name not in STRUCTURE}
         return {name: value for name, value in items.items() if self.wants(name)}
 
     def wants(self, name: str) -> bool:

@@ -6,7 +6,7 @@ Every graph file format can hold those. Users store files with these names, so t
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,11 @@ def stem(key: Any) -> Any:
     """The attribute that a key is a component of, or else the key."""
     match = _COMPONENT.fullmatch(key) if isinstance(key, str) else None
     return match[1] if match else key
+
+
+def named(keys: Iterable[Any], names: Container[Any]) -> set[Any]:
+    """The keys that are among the names, or are components of one."""
+    return {key for key in keys if key in names or stem(key) in names}
 
 
 def _keys(name: str, shape: tuple[int, ...]) -> list[str]:

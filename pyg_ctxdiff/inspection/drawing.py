@@ -98,8 +98,8 @@ def plot_graph(
     if legend:
         shown, stars = {labels.get(node) for node in graph}, any(n in graph for n in known.given)
         name = known.name if classes in (None, "y", "pred") else str
-        names = {c: name(c) for c in palette if c in shown and labels}
-        _legend(ax, {c: (names[c], palette[c]) for c in names}, stars, bool(path))
+        entries = {c: (name(c), palette[c]) for c in palette if c in shown and labels}
+        _legend(ax, entries, stars, bool(path))
     ax.set_axis_off()
     return ax
 

@@ -9,7 +9,7 @@ from scipy.special import fdtrc, softmax
 from torch import Tensor
 
 from pyg_ctxdiff.inspection.columns import from_rows, pack
-from pyg_ctxdiff.inspection.components import stem
+from pyg_ctxdiff.inspection.components import named, stem
 from pyg_ctxdiff.inspection.files import defaults
 from pyg_ctxdiff.inspection.values import check_names
 
@@ -24,7 +24,8 @@ def read_features(graph: nx.Graph, names: list[Any]) -> Tensor:
         raise ValueError("'features' names no attribute")
     columns = from_rows(list(graph.nodes.values()))
     check_names("features", names, {*columns, *map(stem, columns)}, "graph")
-    chosen = {key: columns[key] for key in columns if key in names or stem(key) in names}
+    keys = named(columns, names)
+    chosen = {key: columns[key] for key in columns if key in keys}
     parts = []
     for value, form in pack("node", chosen, defaults(graph, "node")):
         if not isinstance(value, Tensor) or not value.isfinite().all():

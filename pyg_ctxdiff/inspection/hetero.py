@@ -33,9 +33,9 @@ def read_hetero(data: HeteroData, choice: Choice) -> Attributes:
             own = read_columns(data[kind], choice.items(data[kind]), {level: size}, choice)
             prefix = kind if level == "node" else "__".join(kind)
             columns["graph"] |= {f"{prefix}.{name}": v for name, v in own["graph"].items()}
-            if not origin(data[kind]) and "type" in own[level]:
-                raise ValueError(f"the 'type' of {kind!r} would hide its name; 'exclude' it")
             known = origin(data[kind])
+            if not known and "type" in own[level]:
+                raise ValueError(f"the 'type' of {kind!r} would hide its name; 'exclude' it")
             constants = known.get("constants", {}) if known else {"type": kind}
             parts.append({name: objects([v] * size) for name, v in constants.items()} | own[level])
         columns[level] = _joined(parts, list(sizes.values()))

@@ -12,13 +12,13 @@ from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
 from pyg_ctxdiff.inspection import files
+from pyg_ctxdiff.inspection.attributes import STRUCTURE
 from pyg_ctxdiff.inspection.columns import from_rows, pack
-from pyg_ctxdiff.inspection.components import stem
+from pyg_ctxdiff.inspection.components import named, stem
 from pyg_ctxdiff.inspection.edges import Edges
 from pyg_ctxdiff.inspection.origin import origin, remember
 from pyg_ctxdiff.inspection.values import ABSENT, as_names, check_names, same
 
-_RESERVED = ("edge_index", "adj_t", "num_nodes", "n_id")
 _GROUPED = {"node": "x", "edge": "edge_attr"}
 
 
@@ -89,15 +89,12 @@ class _Loader:
             for level, group in zip(_GROUPED, groups, strict=True)
             if group
         }
-        self.chosen, added, wanted = {}, files.added_by_reader(graph, rows["edge"]), set(wanted)
+        self.chosen, added = {}, files.added_by_reader(graph, rows["edge"])
         for level in rows:
             group = [] if self.groups.get(level, "all") == "all" else self.groups[level]
             check_names(f"group_{level}_attrs", group, self.known[level], "graph")
-            self.chosen[level] = {
-                key
-                for key in keys[level] - added[level]
-                if {key, stem(key)} & wanted.union(group) and not {key, stem(key)} & set(unwanted)
-            }
+            offered = keys[level] - added[level]
+            self.chosen[level] = named(offered, {*wanted, *group}) - named(offered, set(unwanted))
 
     def fill(self, store: Any, level: str, rows: list, typed_by: Hashable | None = None) -> None:
         columns = from_rows(rows)
@@ -115,7 +112,7 @@ class _Loader:
             key = (
                 "edge_weight" if (level, form["name"]) == ("edge", "weight") else str(form["name"])
             )
-            reserved = _RESERVED if level == "edge" else (*_RESERVED, "edge_weight")
+            reserved = STRUCTURE if level == "edge" else (*STRUCTURE, "edge_weight")
             while key in reserved or key in forms or _holds(store, key):
                 key = f"{level}_{key}"
             forms[key] = form

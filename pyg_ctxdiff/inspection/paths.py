@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import networkx as nx
@@ -51,9 +52,10 @@ def strongest_path(
     label = (classes.predicted or {}).get(node) if label is None else classes.find(label)
     labelled = [n for n, given in classes.given.items() if label is not None and given == label]
     both_ways = nx.to_undirected(graph) if graph.is_directed() else graph
+    conductance = partial(_conductance, graph, weight, defaults(graph, "edge").get(weight, 1))
 
     def resistance(u: Hashable, v: Hashable, _: Any) -> float | None:
-        total = _conductance(graph, u, v, weight) + _conductance(graph, v, u, weight)
+        total = conductance(u, v) + conductance(v, u)
         if math.isnan(total):
             raise ValueError(f"the edge {(u, v)!r} has a NaN as its weight or its 'diffusivity'")
         return 1 / total if total > 0 else None
@@ -65,9 +67,10 @@ def strongest_path(
     raise ValueError(f"no path leads from node {node!r} to a labelled node{which}")
 
 
-def _conductance(graph: nx.Graph, u: Hashable, v: Hashable, weight: Hashable | None) -> float:
+def _conductance(
+    graph: nx.Graph, weight: Hashable, default: Any, u: Hashable, v: Hashable
+) -> float:
     if not graph.has_edge(u, v):
         return 0
     rows = graph[u][v].values() if graph.is_multigraph() else [graph[u][v]]
-    default = defaults(graph, "edge").get(weight, 1)
     return sum(float(row.get(weight, default)) * row.get("diffusivity", 1) for row in rows)
