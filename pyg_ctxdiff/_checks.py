@@ -1,6 +1,7 @@
 """Argument checks that the public entry points share. Each error names the argument."""
 
 import math
+import os
 from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
@@ -11,9 +12,12 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from pyg_ctxdiff._foreign import is_transformed
+from pyg_ctxdiff._waits import fetch, when_read
 
 # Numbers of graphs or classes may exceed the number of nodes only up to this. Each takes memory.
 MOST_UNUSED = 1 << 16
+# The most memory that a size among the arguments may ask for.
+MAX_GB = float(os.environ.get("PYG_CTXDIFF_MAX_GB", 8))
 # The tags of a custom op that reads values on the host, and so must stay out of CUDA graphs.
 READS_ON_HOST = (torch.Tag.cudagraph_unsafe,)
 
@@ -39,6 +43,14 @@ def check_share(name: str, value: Any, *, or_zero: bool = False) -> float:
     if check_positive(name, value, or_zero=or_zero) > 1:
         raise ValueError(f"'{name}' must be at most 1 (got {value})")
     return float(value)
+
+
+def check_size(cause: str, num_bytes: int) -> None:
+    if num_bytes > 1e9 * MAX_GB:
+        raise ValueError(
+            f"{cause}, which would take {num_bytes / 1e9:,.1f} GB; if that is meant, set the "
+            f"environment variable PYG_CTXDIFF_MAX_GB above its {MAX_GB:g}"
+        )
 
 
 def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
@@ -90,7 +102,18 @@ def check_batch(name: str, batch: Any, num_nodes: int, device: torch.device) -> 
     return require_range(batch, 0, f"'{name}' has a negative graph number in row {{}}")
 
 
-def count_graphs(batch: Tensor) -> int:
+def read_batches(device: torch.device, **batches: tuple[Any, int]) -> list[np.ndarray]:
+    """Like `check_batch` for each `name=(batch, num_nodes)`, but return them on the host."""
+    given = {
+        name: check_batch(name, batch, count, device)
+        for name, (batch, count) in batches.items()
+        if batch is not None
+    }
+    arrays = dict(zip(given, fetch(*given.values()), strict=True))
+    return [arrays.get(name, np.zeros(count, np.int64)) for name, (_, count) in batches.items()]
+
+
+def count_graphs(batch: Tensor | np.ndarray) -> int:
     """The largest graph number plus one, for results that take a row for each number."""
     count = int(batch.max()) + 1 if len(batch) else 0
     if count > max(len(batch), MOST_UNUSED):
@@ -119,7 +142,7 @@ def require_range(
     """Return `values` if all are finite and within the bounds, or raise `ValueError(message)`.
 
     A `{}` in the message becomes the first offending row. Use the result, so that `torch.compile`
-    keeps the check.
+    keeps the check. Within `one_wait`, the error may come later.
     """
     if torch.compiler.is_compiling() or is_transformed():
         return values + _checked_zero(values.detach(), minimum, maximum, message)
@@ -128,18 +151,20 @@ def require_range(
 
 
 def _raise_unless_in_range(values: Tensor, minimum: float, maximum: float, message: str) -> None:
-    if values.numel() == 0:
-        return
-    low, high = torch.stack(values.aminmax()).tolist()
-    if not (math.isfinite(low) and math.isfinite(high) and minimum <= low <= high <= maximum):
-        good = values.isfinite() & (values >= minimum) & (values <= maximum)
-        row = torch.atleast_1d(~good).nonzero()[0, 0]
-        raise ValueError(message.format(int(row)))
+    def judge(*ends: np.ndarray) -> None:
+        low, high = (end.item() for end in ends)
+        if not (math.isfinite(low) and math.isfinite(high) and minimum <= low <= high <= maximum):
+            good = values.isfinite() & (values >= minimum) & (values <= maximum)
+            raise ValueError(message.format(int(torch.atleast_1d(~good).nonzero()[0, 0])))
+
+    if values.numel():
+        when_read(judge, *values.aminmax())
 
 
 @torch.library.custom_op("pyg_ctxdiff::checked_zero", mutates_args=(), tags=READS_ON_HOST)
 def _checked_zero(values: Tensor, minimum: float, maximum: float, message: str) -> Tensor:
     _raise_unless_in_range(values, minimum, maximum, message)
+    fetch()
     return values.new_zeros(())
 
 

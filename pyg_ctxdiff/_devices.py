@@ -16,6 +16,11 @@ def is_limited(device: torch.device) -> bool:
     return device.type == "mps"
 
 
+def is_capturing(device: torch.device) -> bool:
+    """Whether its work is being recorded into a CUDA graph, so that no result can be read."""
+    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+
+
 def rounds_products(device: torch.device) -> bool:
     """Whether the user lets float32 matrix products run in TF32 or bfloat16 there."""
     if device.type not in ("cpu", "cuda"):

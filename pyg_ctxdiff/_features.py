@@ -47,10 +47,10 @@ def check_points(name: str, x: Any, device: torch.device | None = None) -> Tenso
     if x.dim() != 2 or x.size(1) == 0:
         raise ValueError(f"'{name}' must have shape [N, F] with F > 0 (got {list(x.shape)})")
     wide = x.dtype == torch.float64 or (not x.is_floating_point() and magnitude(x.float()) >= 2**24)
-    x = check_finite(name, x.double() if wide else x.float())
-    if x.dtype == torch.float64 and magnitude(x) > LARGEST:
-        raise ValueError(f"'{name}' has values beyond {LARGEST:g}, whose squares overflow")
-    return x.contiguous()
+    if not wide:
+        return check_finite(name, x.float()).contiguous()
+    message = f"'{name}' has a NaN or infinite value in row {{}}, or one whose square overflows"
+    return require_range(x.double(), -LARGEST, message, LARGEST).contiguous()
 
 
 def check_sparse(name: str, x: Any, device: torch.device | None) -> Tensor:

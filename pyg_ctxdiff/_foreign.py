@@ -12,6 +12,9 @@ from torch_geometric.nn import MessagePassing
 
 # Numba's option for a kernel that allocates nothing, and so need not count references.
 WITHOUT_NUMBA_RUNTIME: dict[str, Any] = {"_nrt": False}
+# Its options that leave out a kernel's entry point for C, and that for Python too.
+WITHOUT_C_ENTRY: dict[str, Any] = {"no_cfunc_wrapper": True}
+WITHOUT_PYTHON_ENTRY: dict[str, Any] = {"no_cpython_wrapper": True}
 
 
 def is_transformed() -> bool:

@@ -69,3 +69,10 @@ def test_a_kernel_without_numbas_runtime_cannot_allocate():
     assert kernel(lambda x: x[1])(np.arange(2)) == 1
     with pytest.raises(Exception, match="NRT"):
         kernel(lambda: np.empty(2)[0])()
+
+
+def test_a_kernel_without_entry_points_serves_other_kernels():
+    inner = numba.njit(**_foreign.WITHOUT_C_ENTRY, **_foreign.WITHOUT_PYTHON_ENTRY)(lambda x: x + 1)
+    assert numba.njit(lambda x: inner(x))(1) == 2
+    assert "cfunc" not in (code := inner.inspect_llvm(inner.signatures[0]))
+    assert "cpython" not in code

@@ -16,11 +16,12 @@ from pyg_ctxdiff._checks import (
     check_count,
     check_edge_values,
     check_integers,
+    check_size,
     require_range,
 )
 from pyg_ctxdiff._foreign import is_transformed
 from pyg_ctxdiff.graph.halo import Halo
-from pyg_ctxdiff.kernels import CSR, sort_edges
+from pyg_ctxdiff.kernels import CSR, sort_and_cut, sort_edges
 
 MAX_SIZE = 2**31 - 2  # The kernels index with 32 bits.
 
@@ -42,7 +43,7 @@ class Graph:
     num_nodes: int
     edge_weight: Tensor | None
     _csr: CSR
-    _simple: bool | None  # Undirected, with no loops or repeats. Unknown under torch.compile.
+    _simple: bool | None  # Undirected, with no loops or repeats. None until that is needed.
     _derived: dict[str, Any] = field(default_factory=dict)  # Found when first needed.
     halo: Halo | None = None
 
@@ -53,6 +54,8 @@ class Graph:
     @property
     def is_simple(self) -> bool:
         """Whether it is undirected, with no self-loops or repeats. False under `torch.compile`."""
+        if self._simple is None and not torch.compiler.is_compiling():
+            return kept(self, "simple", lambda: bool(_is_simple(self._csr)))
         return bool(self._simple)
 
     def reverse(self) -> Tensor:
@@ -85,14 +88,21 @@ class Graph:
 
     @torch.inference_mode(False)
     def _map(self, function: Callable[[Tensor], Tensor]) -> "Graph":
-        ptr, col, edge, transposed = self._csr
+        csr: Any = (function(part) if isinstance(part, Tensor) else part for part in self._csr)
         return replace(
             self,
             edge_index=function(self.edge_index),
             edge_weight=None if self.edge_weight is None else function(self.edge_weight),
-            _csr=CSR(function(ptr), function(col), function(edge), transposed),
+            _csr=CSR(*csr),
             _derived={},
         )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["_csr"].ends is None:  # Pickled by a version that kept less.
+            edges = state["edge_index"].flip(0) if state["_csr"].transposed else state["edge_index"]
+            csr = state["_csr"]._replace(ends=edges.int().contiguous()).with_runs()
+            state = state | {"_csr": csr, "_derived": {}}
+        vars(self).update(state)
 
     def __repr__(self) -> str:
         return f"Graph(num_nodes={self.num_nodes}, num_edges={self.num_edges})"
@@ -127,7 +137,8 @@ def prepare(edge_index: Adjacency, num_nodes: int, *, halo: Halo | None = None) 
     with torch.inference_mode(False):  # A tensor made in that mode could never serve in training.
         graph = _prepare(edge_index, num_nodes)
         weight = None if graph.edge_weight is None else graph.edge_weight.clone()
-        return replace(graph, edge_index=graph.edge_index.clone(), edge_weight=weight)
+        edges = graph.edge_index.clone()
+        return replace(graph, edge_index=edges, edge_weight=weight, _simple=graph.is_simple)
 
 
 def _prepare(edge_index: Adjacency, num_nodes: int, shape: list[int] | None = None) -> Graph:
@@ -147,11 +158,13 @@ def _prepare(edge_index: Adjacency, num_nodes: int, shape: list[int] | None = No
         raise ValueError(f"'edge_index' must have shape [2, E] (got {list(edges.shape)})")
     if num_nodes > MAX_SIZE or edges.size(1) > MAX_SIZE:
         raise ValueError(f"'edge_index' may have at most {MAX_SIZE} nodes and as many edges")
-    csr = CSR(*sort_edges(edges, num_nodes))
-    if torch.compiler.is_compiling():
+    if not torch.compiler.is_compiling():
+        check_size(f"the graph has {num_nodes:,} nodes", 16 * num_nodes)
+    if torch.compiler.is_compiling() or is_transformed():
+        ptr, col, edge, ends = sort_edges(edges, num_nodes, True)
         # Adding this zero keeps the sort's range check in the graph, ahead of any use of the edges.
-        return Graph(edges + csr.ptr[0, 0], num_nodes, weight, csr, None)
-    return Graph(edges, num_nodes, weight, csr, bool(_is_simple(edges, csr)))
+        return Graph(edges + ptr[0, 0], num_nodes, weight, CSR(ptr, col, edge, False, ends), None)
+    return Graph(edges, num_nodes, weight, sort_and_cut(edges, num_nodes), None)
 
 
 def _recall(edge_index: Any, num_nodes: int) -> Adjacency:
@@ -227,21 +240,22 @@ def check_graphs(batch: Tensor | None, graph: Graph) -> Tensor:
 
 def require_simple(graph: Graph, user: str) -> Graph:
     """Return the graph, after making sure that it is simple and undirected."""
-    if graph._simple:
+    if graph.is_simple:
         return graph
     message = (
         f"{user} needs 'edge_index' to be undirected, with no self-loops and no repeated edges; "
         "apply torch_geometric.utils.remove_self_loops and to_undirected first"
     )
-    ptr, col, edge, transposed = graph._csr
-    one = require_range(_is_simple(graph.edge_index, graph._csr).int(), 1, message)
-    csr = CSR(ptr * one, col, edge, transposed)  # Under torch.compile, the check comes first.
+    if not torch.compiler.is_compiling():
+        raise ValueError(message)
+    one = require_range(_is_simple(graph._csr).int(), 1, message)
+    csr = CSR(graph._csr.ptr * one, *graph._csr[1:])  # So that the check comes first.
     return Graph(graph.edge_index, graph.num_nodes, graph.edge_weight, csr, True)
 
 
 def same_edges(a: Graph, b: Graph) -> bool:
     """Whether both have the same edges in the same order, on one device."""
-    pairs = zip(a._csr.rows(), b._csr.rows(), strict=True)
+    pairs = zip(a._csr.rows().lists, b._csr.rows().lists, strict=True)
     return a is b or all(x.device == y.device and torch.equal(x, y) for x, y in pairs)
 
 
@@ -264,12 +278,12 @@ def kept(graph: Graph, name: str, find: Callable[[], Any]) -> Any:
         return graph._derived.setdefault(name, find())
 
 
-def _is_simple(edge_index: Tensor, csr: CSR) -> Tensor:
+def _is_simple(csr: CSR) -> Tensor:
     # Both sides of the CSR have sorted neighbours, so only a symmetric graph makes them equal.
     symmetric = (csr.ptr[0] == csr.ptr[1]).all() & (csr.col[0] == csr.col[1]).all()
-    row = edge_index[1].index_select(0, csr.edge[0])
+    row = csr.ends[1].index_select(0, csr.edge[0])
     repeated = (csr.col[0, 1:] == csr.col[0, :-1]) & (row[1:] == row[:-1])
-    return symmetric & ~repeated.any() & (edge_index[0] != edge_index[1]).all()
+    return symmetric & ~repeated.any() & (csr.ends[0] != csr.ends[1]).all()
 
 
 def _edges_and_weights(adjacency: Any, wanted: list[int]) -> tuple[Any, Tensor | None]:

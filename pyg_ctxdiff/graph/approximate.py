@@ -3,6 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -74,7 +75,7 @@ class _Sample:
 
     def __init__(self, x: Tensor, rows: Tensor, k: int) -> None:
         self.rows, self._x = rows, x
-        true = nearest(x, x[rows], k + 1, rows.new_zeros(len(x)), torch.zeros_like(rows))
+        true, _ = nearest(x, x[rows], k + 1, np.zeros(len(x), int), np.zeros(len(rows), int))
         self._limit = backend(x).exact_sqdist(x, x, rows, true[:, -1:])
 
     def recall(self, lists: Tensor) -> float:

@@ -1,15 +1,15 @@
 """Merging the nodes of a graph into small, tightly joined groups. It runs on the host."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from pyg_ctxdiff._waits import fetch, send
 from pyg_ctxdiff.graph.adjacency import Graph, prepare_for
 from pyg_ctxdiff.kernels import edge_max
-
-_Lists = tuple[np.ndarray, np.ndarray, np.ndarray]  # Each node's start, the sources, the weights.
 
 
 class Coarse(NamedTuple):
@@ -39,7 +39,7 @@ def coarsen(graph: Graph, weight: Tensor, mass: Tensor) -> Coarse:
     strongest = graph.edge_index[:, pull == edge_max(pull, *graph._csr)[target]].cpu().numpy()
     links = coo_array((np.ones(strongest.shape[1]), tuple(strongest)), (len(mass),) * 2)
     count, groups = csgraph.connected_components(links, directed=False)
-    return _coarse(groups, contract(*_lists(graph, weight), groups, count), mass)
+    return _coarse(groups, contract(*_on_host(graph, weight), groups, count), mass)
 
 
 def aggregate(graph: Graph, weight: Tensor, mass: Tensor) -> Coarse:
@@ -50,7 +50,8 @@ def aggregate(graph: Graph, weight: Tensor, mass: Tensor) -> Coarse:
     """
     from pyg_ctxdiff.kernels.cpu.merge import contract, pair_up
 
-    lists, masses, groups = _lists(graph, weight), mass.cpu().double().numpy(), np.arange(len(mass))
+    *lists, masses = _on_host(graph, weight, mass)
+    masses, groups = masses.astype(np.float64), np.arange(len(mass))
     for _ in range(2):
         pairs = pair_up(*lists, masses)
         masses, groups = np.bincount(pairs, masses), pairs[groups]
@@ -58,16 +59,17 @@ def aggregate(graph: Graph, weight: Tensor, mass: Tensor) -> Coarse:
     return _coarse(groups, lists, mass)
 
 
-def _lists(graph: Graph, weight: Tensor) -> _Lists:
-    ptr, col, edge = graph._csr.rows()
-    return ptr.cpu().numpy(), col.cpu().numpy(), weight.index_select(0, edge).cpu().numpy()
+def _on_host(graph: Graph, weight: Tensor, *more: Tensor) -> list[np.ndarray]:
+    """Each node's start, the sources and the weights of the lists, and any `more`."""
+    ptr, col, edge = graph._csr.rows().lists
+    return fetch(ptr, col, weight.index_select(0, edge), *more)
 
 
-def _coarse(groups: np.ndarray, lists: _Lists, mass: Tensor) -> Coarse:
+def _coarse(groups: np.ndarray, lists: Sequence[np.ndarray], mass: Tensor) -> Coarse:
     ptr, col, sums = lists
     targets = np.repeat(np.arange(len(ptr) - 1), np.diff(ptr))
     group, edges, weight = (
-        torch.from_numpy(array).to(mass.device)
+        send(array, mass.device)
         for array in (groups.astype(np.int64), np.stack([col, targets]), sums)
     )
     mass = mass.new_zeros(len(ptr) - 1).index_add_(0, group, mass)

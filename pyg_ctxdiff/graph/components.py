@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pyg_ctxdiff._waits import fetch, send
 from pyg_ctxdiff.graph.adjacency import Graph, kept, prepare_for
 from pyg_ctxdiff.kernels import CSR
-from pyg_ctxdiff.kernels.rows import Rows
 
 
 class Reach(NamedTuple):
@@ -34,7 +34,8 @@ def reach(graph: Graph, sources: Tensor) -> Reach:
         return Reach(*graph.halo.reach(graph.edge_index, sources))
     from scipy.sparse import csgraph
 
-    matrix, start = _matrix(np.ones(graph.num_edges), graph._csr.rows()), sources.cpu().numpy()
+    start, *lists = fetch(sources, *graph._csr.rows().lists[:2])
+    matrix = _matrix(np.ones(graph.num_edges), *lists)
     count, component = kept(
         graph, "components", lambda: csgraph.connected_components(matrix, connection="strong")
     )
@@ -44,7 +45,7 @@ def reach(graph: Graph, sources: Tensor) -> Reach:
         matrix, indices=start, min_only=True, return_predecessors=True
     )
     component, hops, nearest = (
-        torch.from_numpy(array).to(sources.device)
+        send(array, sources.device)
         for array in (number[component], hops.astype(np.float32), nearest)
     )
     return Reach(component, len(found), hops, nearest)
@@ -61,13 +62,10 @@ def simplify(graph: Graph, weight: Tensor) -> tuple[Graph, Tensor]:
             return graph, mean
     if graph.halo is not None:
         raise ValueError("a part of a sharded graph must be simple, and have positive weights")
-    values = (weight * torch.ne(*graph.edge_index)).cpu().double().numpy() / 2
-    into, out_of = (
-        _matrix(values[rows.edge.cpu().numpy()], rows)
-        for rows in (graph._csr.rows(), graph._csr.t().rows())
-    )
+    values, ptr, col, edge = fetch(weight * torch.ne(*graph.edge_index), *graph._csr[:3])
+    into, out_of = map(_matrix, values.astype(np.float64)[edge] / 2, ptr, col)
     edges = (into + out_of).tocoo()  # SciPy's sum merges repeats and drops zeros.
-    edge_index = torch.from_numpy(np.stack([edges.col, edges.row])).to(weight.device)
+    edge_index = send(np.stack([edges.col, edges.row]), weight.device)
     mean = torch.from_numpy(edges.data).to(weight.dtype).to(weight.device)
     return prepare_for(weight.new_empty(graph.num_nodes, 0), edge_index), mean
 
@@ -79,14 +77,15 @@ def keep_components(graph: Graph, mask: Tensor) -> tuple[Graph, Tensor | slice]:
         return graph if halo is None else replace(graph, halo=halo), slice(None)
     edges = mask[graph.edge_index[1]]
     node_number, edge_number = mask.cumsum(0) - 1, edges.cumsum(0).int() - 1
-    ptr, col, edge, transposed = graph._csr
+    ptr, col, edge, transposed, ends = graph._csr[:5]
     entries = edges[edge]
     csr = CSR(
         torch.nn.functional.pad(ptr.diff()[:, mask].cumsum(1), (1, 0)).int(),
         node_number[col[entries]].int().view(2, int(edges.sum())),
         edge_number[edge[entries]].view(2, int(edges.sum())),
         transposed,
-    )
+        node_number[ends[:, edges]].int().contiguous(),
+    ).with_runs()
     part = Graph(node_number[graph.edge_index[:, edges]], int(mask.sum()), None, csr, graph._simple)
     return replace(part, halo=halo), edges
 
@@ -111,8 +110,7 @@ def separate(graph: Graph, batch: Tensor) -> Iterator[tuple[int, Tensor, Graph, 
         yield number, nodes, prepare_for(nodes, place[graph.edge_index[:, edges]]), edges
 
 
-def _matrix(values: np.ndarray, rows: Rows) -> Any:
+def _matrix(values: np.ndarray, ptr: np.ndarray, col: np.ndarray) -> Any:
     from scipy.sparse import csr_array
 
-    size = len(rows.ptr) - 1
-    return csr_array((values, rows.col.cpu().numpy(), rows.ptr.cpu().numpy()), shape=(size, size))
+    return csr_array((values, col, ptr), shape=(len(ptr) - 1,) * 2)

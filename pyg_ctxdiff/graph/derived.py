@@ -3,18 +3,32 @@
 import torch
 from torch import Tensor
 
+from pyg_ctxdiff._foreign import is_transformed
 from pyg_ctxdiff.graph.adjacency import Graph, kept, prepare_for
-from pyg_ctxdiff.kernels import common_neighbor_sum, edge_sum
+from pyg_ctxdiff.kernels import CSR, common_neighbor_sum, edge_sum
+from pyg_ctxdiff.kernels.dispatch import on_cpu
+from pyg_ctxdiff.kernels.portable.two_hop import list_corners
 
 
 def triangles(graph: Graph) -> Tensor:
     """The number of common neighbours of each edge's ends, in a simple undirected graph."""
 
     def count() -> Tensor:
+        if (csr := with_corners(graph)).first_corner is not None:
+            return csr.first_corner.diff().float()
         ones = torch.ones_like(graph.edge_index[0], dtype=torch.float32)
-        return common_neighbor_sum(ones, ones, *graph._csr)
+        return common_neighbor_sum(ones, ones, *csr)
 
     return kept(graph, "triangles", count)
+
+
+def with_corners(graph: Graph) -> CSR:
+    """A simple graph's `CSR`. On a device it lists the triangles, unless there are too many."""
+    csr = graph._csr
+    if torch.compiler.is_compiling() or is_transformed() or on_cpu(csr.ptr):
+        return csr
+    corners, first_corner = kept(graph, "corners", lambda: list_corners(csr.rows()))
+    return csr._replace(corners=corners, first_corner=first_corner)
 
 
 def pairs(graph: Graph) -> tuple[Tensor, Tensor]:
@@ -59,7 +73,7 @@ def degrees(graph: Graph) -> Tensor:
 
 def neighbor_lists(graph: Graph) -> tuple[Tensor, Tensor, Tensor]:
     """Where each node's list starts `[N + 1]`, and each entry's source and edge `[E]`."""
-    return graph._csr.rows()
+    return graph._csr.rows().lists
 
 
 def symmetrized(graph: Graph, weight: Tensor) -> tuple[Graph, Tensor]:

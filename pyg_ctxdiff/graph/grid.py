@@ -7,7 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_ctxdiff._checks import check_count, check_integers, check_positive, require_range
+from pyg_ctxdiff._checks import (
+    check_count,
+    check_integers,
+    check_positive,
+    check_size,
+    require_range,
+)
 from pyg_ctxdiff.graph.adjacency import MAX_SIZE
 
 
@@ -36,6 +42,10 @@ def grid_graph(
     sizes = as_sizes(check_shapes("shape", shape))
     if check_count("batch_size", batch_size, minimum=0) * sum(map(math.prod, sizes)) > MAX_SIZE:
         raise ValueError(f"'shape' and 'batch_size' give more than {MAX_SIZE} pixels")
+    count = batch_size * sum(
+        2 * (math.prod(size) - math.prod(size) // n) for size in sizes for n in size
+    )
+    check_size(f"'shape' gives {count:,} edges", 16 * count)
     sizes *= batch_size
     edges = {size: _edges(size, device) for size in set(sizes)}
     parts, first = [torch.empty(2, 0, dtype=torch.long, device=device)], 0

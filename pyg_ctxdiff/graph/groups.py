@@ -29,14 +29,18 @@ class Groups:
         self.index, self._halo, self._single = index, halo, count == 1
         self._own = slice(halo.num_own if halo is not None and num_own is None else num_own)
         own = index[self._own]
-        size = own.new_full((1,), len(own)) if self._single else own.bincount(minlength=count)
-        if not self._single:
+        if self._single:
+            size = own.new_full((1,), len(own))
+        else:
             # Summing short runs first keeps a huge group accurate, and gives a GPU enough threads.
             own, self._order = own.sort(stable=True)
-            ptr = pad(size.cumsum(0), (1, 0))
-            place = torch.arange(len(own), device=own.device) - ptr[own]
-            self._runs = (place % _RUN == 0).nonzero()[:, 0]
-            self._ptr = torch.searchsorted(self._runs, ptr)
+            ptr = torch.searchsorted(own, torch.arange(count + 1, device=own.device))
+            size = ptr.diff()
+            self._ptr = pad(((size + _RUN - 1) // _RUN).cumsum(0), (1, 0))
+            # No groups have more runs than this. The spare ones are empty, and come last.
+            run = torch.arange(min(count + len(own) // _RUN, len(own)), device=own.device)
+            group = torch.searchsorted(self._ptr, run, right=True) - 1
+            self._runs = (ptr[group] + (run - self._ptr[group]) * _RUN).clamp_(max=len(own))
         self.size = reduced(size, halo)
 
     @staticmethod
@@ -47,10 +51,14 @@ class Groups:
         keys, index = key.unique(return_inverse=True)
         return Groups(index, len(keys))
 
+    @staticmethod
+    def of(nodes: Tensor, index: Tensor, count: int, halo: Halo | None) -> "Groups":
+        """The groups of only some nodes, which are in rising order."""
+        num_own = None if halo is None else int((nodes < halo.num_own).sum())
+        return Groups(index[nodes], count, halo, num_own)
+
     def among(self, nodes: Tensor) -> "Groups":
-        """The same groups, with only some of the nodes, which are in rising order."""
-        num_own = None if self._halo is None else int((nodes < self._own.stop).sum())
-        return Groups(self.index[nodes], len(self.size), self._halo, num_own)
+        return Groups.of(nodes, self.index, len(self.size), self._halo)
 
     def sum(self, values: Tensor, weight: Tensor | None = None) -> Tensor:
         """Σ_i weight_i values_i on each group: floats `[N, *]` and `[N]` to `[G, *]`."""

@@ -5,12 +5,13 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from pyg_ctxdiff import kernels
-from pyg_ctxdiff._checks import check_finite
+from pyg_ctxdiff._checks import check_count, check_finite
 from pyg_ctxdiff._devices import widest
 from pyg_ctxdiff._features import as_matrix, check_points
 from pyg_ctxdiff._foreign import is_transformed
-from pyg_ctxdiff.graph.adjacency import prepare
-from pyg_ctxdiff.graph.neighbors import check_two_sets, knn
+from pyg_ctxdiff._waits import one_wait
+from pyg_ctxdiff.graph.adjacency import prepare_for
+from pyg_ctxdiff.graph.neighbors import check_two_sets, neighbors
 from pyg_ctxdiff.kernels import unfused
 
 
@@ -46,20 +47,26 @@ def knn_interpolate(
         >>> knn_interpolate(torch.tensor([0.0, 10.0]), ends, torch.tensor([[1.0], [3.0]]))
         tensor([ 2., 10.])
     """
-    values = check_finite("x", as_matrix("x", x))
-    pos_x, pos_y = check_points("pos_x", pos_x, x.device), check_points("pos_y", pos_y, x.device)
+    with one_wait():
+        values = check_finite("x", as_matrix("x", x))
+        pos_x = check_points("pos_x", pos_x, x.device)
+        pos_y = check_points("pos_y", pos_y, x.device)
     if len(x) != len(pos_x):
         raise ValueError(f"'x' must have a row for each of 'pos_x' (got {len(x)} for {len(pos_x)})")
-    points, queries, *graphs = check_two_sets(pos_x, pos_y, batch_x, batch_y, ("pos_x", "pos_y"))
-    source, target = edges = knn(points, queries, k, graphs[0], graphs[1])
+    source, target = edges = _edges(pos_x, pos_y, check_count("k", k), batch_x, batch_y)
     # Near a known point, the gradient is a small difference of huge terms.
     sqdist = widest(pos_x[source] - pos_y[target]).square().sum(1)
     weight = sqdist.clamp(min=1e-16).reciprocal()
 
     size = max(len(pos_x), len(pos_y))
-    csr, sums = prepare(edges, size)._csr, unfused if is_transformed() else kernels
+    values = pad(values, (0, 0, 0, size - len(x)))
+    csr, sums = prepare_for(values, edges)._csr, unfused if is_transformed() else kernels
     share = weight / sums.edge_sum(weight, *csr)[target].clamp(min=torch.finfo(weight.dtype).tiny)
-    out = sums.neighbor_sum(pad(values, (0, 0, 0, size - len(x))), share.to(values.dtype), *csr)[
-        : len(pos_y)
-    ]
+    out = sums.neighbor_sum(values, share.to(values.dtype), *csr)[: len(pos_y)]
     return out.view(len(pos_y), *x.shape[1:]).to(x.dtype)
+
+
+@torch.compiler.disable
+def _edges(x: Tensor, y: Tensor, k: int, batch_x: Tensor | None, batch_y: Tensor | None) -> Tensor:
+    x, y, *graphs = check_two_sets(x, y, batch_x, batch_y, ("pos_x", "pos_y"))
+    return neighbors(x, y, k, *graphs)

@@ -2,12 +2,15 @@
 
 from typing import Any
 
+import numpy as np
 import torch
+from numpy import ndarray
 from torch import Tensor
 
-from pyg_ctxdiff._checks import check_batch, check_count, check_integers
+from pyg_ctxdiff._checks import check_count, check_integers, read_batches
 from pyg_ctxdiff._devices import on_host_if_limited
 from pyg_ctxdiff._features import check_points, check_sparse, is_sparse
+from pyg_ctxdiff._waits import one_wait, send
 from pyg_ctxdiff.kernels.dispatch import backend
 from pyg_ctxdiff.kernels.search import nearest, sparse
 
@@ -39,20 +42,8 @@ def knn_graph(
         tensor([[1, 0, 1],
                 [0, 1, 2]])
     """
-    x, k = check_points("x", x).detach(), check_count("k", k)
-    batch = check_batch("batch", batch, len(x), x.device)
-    if cosine:
-        x = to_sphere(x)
-
-    own = torch.arange(len(x), device=x.device)[:, None]
-    index = nearest(x, x, k if loop else k + 1, batch, batch)
-    # A point with duplicates need not come first in its own list, or be in it at all.
-    moved = (index[:, :1] != own).nonzero()[:, 0]
-    rows, index = index[moved], index[:, 1:]
-    index[moved] = rows.gather(1, (rows == moved[:, None]).byte().argsort(dim=1, stable=True))[
-        :, :-1
-    ]
-    return _to_edges(torch.cat([own, index], dim=1) if loop else index)
+    k, (x, graphs) = check_count("k", k), check_one_set(x, batch)
+    return own_neighbors(to_sphere(x) if cosine else x, k, graphs, loop)
 
 
 @torch.compiler.disable
@@ -91,16 +82,40 @@ def knn(
                 [0, 0]])
     """
     k = check_count("k", k)
-    x, y, batch_x, batch_y = check_two_sets(x, y, batch_x, batch_y, may_be_sparse=True)
+    x, y, *graphs = check_two_sets(x, y, batch_x, batch_y, may_be_sparse=True)
     if x.is_sparse:
         index, sqdist = sparse.nearest(x, y, k, cosine)
-        return (_to_edges(index), sqdist.flatten()) if return_sqdist else _to_edges(index)
+        edges = _to_edges(index, np.full(len(index), index.size(1)))
+        return (edges, sqdist.flatten()) if return_sqdist else edges
     if cosine:
         x, y = (to_sphere(x),) * 2 if x is y else (to_sphere(x), to_sphere(y))
-    edges = _to_edges(nearest(x, y, k, batch_x, batch_y))
+    edges = neighbors(x, y, k, *graphs)
     if not return_sqdist:
         return edges
     return edges, backend(x).exact_sqdist(x, y, edges[1], edges[0, :, None])[:, 0]
+
+
+@on_host_if_limited
+def neighbors(x: Tensor, y: Tensor, k: int, batch_x: ndarray, batch_y: ndarray) -> Tensor:
+    """`knn` on checked input."""
+    return _to_edges(*nearest(x, y, k, batch_x, batch_y))
+
+
+def own_neighbors(x: Tensor, k: int, batch: ndarray, loop: bool) -> Tensor:
+    """`knn_graph` on checked input."""
+    own = torch.arange(len(x), device=x.device)[:, None]
+    index, count = nearest(x, x, k if loop else k + 1, batch, batch)
+    # A point with duplicates need not come first in its own list, or be in it at all.
+    passed = (index[:, :-1] == own).cummax(1).values
+    others = index[:, 1:].where(passed, index[:, :-1])
+    return _to_edges(torch.cat([own, others], 1), count) if loop else _to_edges(others, count - 1)
+
+
+def check_one_set(x: Tensor, batch: Tensor | None) -> tuple[Tensor, ndarray]:
+    """Return points without gradients, and their graph numbers on the host."""
+    with one_wait():
+        x = check_points("x", x).detach()
+        return x, read_batches(x.device, batch=(batch, len(x)))[0]
 
 
 def check_two_sets(
@@ -110,21 +125,21 @@ def check_two_sets(
     batch_y: Tensor | None,
     names: tuple[str, str] = ("x", "y"),
     may_be_sparse: bool = False,
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+) -> tuple[Tensor, Tensor, ndarray, ndarray]:
     """Return points and queries of one dtype and without gradients, and their graph numbers."""
     check = check_sparse if may_be_sparse and is_sparse(x) and is_sparse(y) else check_points
-    same, x = x is y, check(names[0], x, getattr(x, "device", None)).detach()
-    y = x if same else check(names[1], y, x.device).detach()  # One set takes half the work.
+    with one_wait():
+        same, x = x is y, check(names[0], x, getattr(x, "device", None)).detach()
+        y = x if same else check(names[1], y, x.device).detach()  # One set takes half the work.
+        graphs = read_batches(x.device, batch_x=(batch_x, len(x)), batch_y=(batch_y, len(y)))
     if x.size(1) != y.size(1):
         raise ValueError(f"'{names[0]}' has {x.size(1)} features, but '{names[1]}' has {y.size(1)}")
     if x.is_sparse and (batch_x is not None or batch_y is not None):
         raise ValueError("sparse points take no 'batch_x' or 'batch_y'")
     if (batch_x is None) != (batch_y is None):
         raise ValueError("'batch_x' and 'batch_y' must be given together")
-    batch_x = check_batch("batch_x", batch_x, len(x), x.device)
-    batch_y = check_batch("batch_y", batch_y, len(y), x.device)
     dtype = torch.promote_types(x.dtype, y.dtype)
-    return x.to(dtype), y.to(dtype), batch_x, batch_y
+    return x.to(dtype), y.to(dtype), graphs[0], graphs[1]
 
 
 def from_lists(neighbors: Tensor, k: int, batch: Tensor) -> Tensor:
@@ -138,7 +153,8 @@ def from_lists(neighbors: Tensor, k: int, batch: Tensor) -> Tensor:
     repeats = ordered.diff(dim=1, prepend=ordered[:, :1] - 1) == 0
     kept = torch.empty_like(repeats).scatter_(1, order, ~repeats)
     kept &= (lists >= 0) & (lists != torch.arange(count, device=batch.device)[:, None])
-    edges = _to_edges(lists.where(kept & (kept.cumsum(1) <= k), -1))
+    target, slot = (kept & (kept.cumsum(1) <= k)).nonzero(as_tuple=True)
+    edges = torch.stack([lists[target, slot], target])
     if batch.any() and not torch.equal(*batch[edges]):
         raise ValueError("'neighbors' joins points that 'batch' puts in different graphs")
     return edges
@@ -154,7 +170,10 @@ def to_sphere(x: Tensor) -> Tensor:
     return torch.cat([x / torch.where(norm > 0, norm, 1), norm == 0], dim=1)
 
 
-def _to_edges(index: Tensor) -> Tensor:
-    target, found = torch.arange(len(index), device=index.device)[:, None], index >= 0
-    edges = torch.stack([index, target.expand_as(index)])
-    return edges.flatten(1) if found.all() else edges[:, found]
+def _to_edges(index: Tensor, count: ndarray) -> Tensor:
+    """The edges from the first `count` entries of each list."""
+    target = torch.arange(len(index), device=index.device)[:, None]
+    edges = torch.stack([index, target.expand_as(index)]).flatten(1)
+    if (count == index.size(1)).all():
+        return edges
+    return edges[:, send(np.flatnonzero(np.arange(index.size(1)) < count[:, None]), index.device)]

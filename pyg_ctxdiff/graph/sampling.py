@@ -3,15 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
+from numpy import ndarray
 from torch import Tensor
-from torch_geometric.utils import cumsum, scatter
 
-from pyg_ctxdiff._checks import check_batch, check_count, check_integers, check_share, count_graphs
+from pyg_ctxdiff._checks import check_count, check_integers, check_share, count_graphs
 from pyg_ctxdiff._devices import on_host_if_limited
-from pyg_ctxdiff._features import check_points
+from pyg_ctxdiff._waits import fetch, send
 from pyg_ctxdiff.exceptions import warn_unused
+from pyg_ctxdiff.graph.neighbors import check_one_set
 from pyg_ctxdiff.kernels.dispatch import backend
+from pyg_ctxdiff.kernels.portable import segment_sum
 
 
 @torch.compiler.disable
@@ -48,26 +51,27 @@ def fps(
         >>> fps(torch.tensor([[0.0], [1.0], [5.0], [3.0]]), ratio=0.75, random_start=False)
         tensor([0, 2, 3])
     """
-    x = check_points("x", x)
-    lone = ptr is None and batch is None
     if ptr is not None and batch is not None:
         raise ValueError("give either 'batch' or 'ptr', not both")
-    batch = check_batch("batch", batch, len(x), x.device) if ptr is None else _from_ptr(ptr, x)
-    start = "random" if random_start else "first"
+    x, graphs = check_one_set(x, batch)
+    graphs = graphs if ptr is None else _from_ptr(ptr, len(x))
+    start, shares, most = "random" if random_start else "first", 1.0, None
     if num_samples is None:
-        return sample(x, batch, _check_ratio(ratio, batch, lone), start)
-    warn_unused("beside 'num_samples'", ratio=not isinstance(ratio, float) or ratio != 0.5)
-    return sample(x, batch, 1.0, start, min(check_count("num_samples", num_samples), len(x)))
+        shares = _check_ratio(ratio, graphs, lone=ptr is None and batch is None)
+    else:
+        warn_unused("beside 'num_samples'", ratio=not isinstance(ratio, float) or ratio != 0.5)
+        most = min(check_count("num_samples", num_samples), len(x))
+    return sample(x, graphs, shares, start, most)[0]
 
 
-def _from_ptr(ptr: Any, x: Tensor) -> Tensor:
-    ptr = check_integers("ptr", torch.as_tensor(ptr, device=x.device))
-    if ptr.dim() != 1 or len(ptr) == 0 or ptr[0] != 0 or ptr[-1] != len(x) or any(ptr.diff() < 0):
-        raise ValueError(f"'ptr' must rise from 0 to {len(x)}, the number of points")
-    return torch.repeat_interleave(ptr.diff())
+def _from_ptr(ptr: Any, count: int) -> ndarray:
+    (ptr,) = fetch(check_integers("ptr", torch.as_tensor(ptr)))
+    if ptr.ndim != 1 or len(ptr) == 0 or ptr[0] != 0 or ptr[-1] != count or any(np.diff(ptr) < 0):
+        raise ValueError(f"'ptr' must rise from 0 to {count}, the number of points")
+    return np.arange(len(ptr) - 1).repeat(np.diff(ptr))
 
 
-def _check_ratio(ratio: Any, batch: Tensor, lone: bool) -> float | Tensor:
+def _check_ratio(ratio: Any, batch: ndarray, lone: bool) -> Any:
     ratio = ratio.tolist() if hasattr(ratio, "tolist") else ratio
     if not isinstance(ratio, list | tuple):
         return check_share("ratio", ratio)
@@ -76,25 +80,35 @@ def _check_ratio(ratio: Any, batch: Tensor, lone: bool) -> float | Tensor:
         return shares[0]
     if len(shares) < (count := count_graphs(batch)) or lone:
         raise ValueError(f"'ratio' has {len(shares)} values, but there are {count} graphs")
-    return batch.new_tensor(shares, dtype=torch.float64)
+    return np.array(shares)
+
+
+def sample(
+    x: Tensor, batch: ndarray, ratio: float | ndarray, start: str, most: int | None = None
+) -> tuple[Tensor, ndarray]:
+    """Sample checked points, and return their graph numbers too.
+
+    `start` is "first", "random", or "outermost", which does not depend on the points' order.
+    """
+    graphs, size = np.unique(batch, return_counts=True)
+    wanted = size * (ratio[graphs] if isinstance(ratio, ndarray) else ratio)
+    # So that 0.1 × 30 gives 3, also where the 0.1 was a float32.
+    count = (
+        np.ceil(wanted - (wanted * 1e-7).clip(max=0.01)).astype(np.int64).clip(max=most or len(x))
+    )
+    return _sample(x.detach(), batch, size, count, start), graphs.repeat(count)
 
 
 @on_host_if_limited
-def sample(
-    x: Tensor, batch: Tensor, ratio: float | Tensor, start: str, most: int | None = None
-) -> Tensor:
-    """Sample checked points. `start` is "first", "random", or "outermost", which needs no order."""
-    batch, order = batch.sort(stable=True)
-    graphs, batch, size = batch.unique_consecutive(return_inverse=True, return_counts=True)
-    x, ptr = x.detach()[order].double(), cumsum(size)
-    first = ptr[:-1]
+def _sample(x: Tensor, batch: ndarray, size: ndarray, count: ndarray, start: str) -> Tensor:
+    ptr, out_ptr = (np.pad(sizes.cumsum(), (1, 0)) for sizes in (size, count))
+    order, bounds = send(batch.argsort(kind="stable"), x.device), send(ptr, x.device)
+    x, first, sizes = x[order].double(), bounds[:-1], bounds.diff()
     if start == "random":
-        first = first + torch.randint(2**62, size.shape, device=x.device) % size
+        first = first + torch.randint(2**62, size.shape, device=x.device) % sizes
     elif start == "outermost":
-        spread = (x - scatter(x, batch, reduce="mean")[batch]).square().sum(1)
+        graph = torch.repeat_interleave(sizes, output_size=len(x))
+        spread = (x - (segment_sum(x, bounds) / sizes[:, None])[graph]).square().sum(1)
         by_spread = spread.argsort(descending=True, stable=True)
-        first = by_spread[batch[by_spread].argsort(stable=True)][first]
-    wanted = size.double() * (ratio[graphs] if isinstance(ratio, Tensor) else ratio)
-    # So that 0.1 × 30 gives 3, also where the 0.1 was a float32.
-    count = (wanted - (wanted * 1e-7).clamp(max=0.01)).ceil().long().clamp(max=most or len(x))
-    return order[backend(x).farthest_points(x, ptr, first, cumsum(count))]
+        first = by_spread[graph[by_spread].argsort(stable=True)][first]
+    return order[backend(x).farthest_points(x, ptr, first, out_ptr)]

@@ -1,14 +1,12 @@
 """Exact searches within a radius."""
 
-from collections.abc import Callable
-
 import torch
+from numpy import ndarray
 from torch import Tensor
 
-from pyg_ctxdiff._checks import check_batch, check_count, check_positive
+from pyg_ctxdiff._checks import check_count, check_positive
 from pyg_ctxdiff._devices import on_host_if_limited
-from pyg_ctxdiff._features import check_points
-from pyg_ctxdiff.graph.neighbors import check_two_sets, knn, knn_graph
+from pyg_ctxdiff.graph.neighbors import check_one_set, check_two_sets, neighbors, own_neighbors
 from pyg_ctxdiff.kernels.dispatch import backend
 from pyg_ctxdiff.kernels.search import within
 
@@ -49,13 +47,8 @@ def radius_graph(
         tensor([[1, 0],
                 [0, 1]])
     """
-    x = check_points("x", x).detach()
-    batch = check_batch("batch", batch, len(x), x.device)
-
-    def nearest(k: int) -> Tensor:
-        return knn_graph(x, k, batch, loop)
-
-    return _search(x, None, r, batch, batch, loop, max_num_neighbors, max_edges, nearest)
+    x, graphs = check_one_set(x, batch)
+    return search(x, None, r, graphs, graphs, loop, max_num_neighbors, max_edges)
 
 
 @torch.compiler.disable
@@ -95,33 +88,32 @@ def radius(
         tensor([[0, 0, 1],
                 [0, 1, 2]])
     """
-    x, y, batch_x, batch_y = check_two_sets(x, y, batch_x, batch_y)
-
-    def nearest(k: int) -> Tensor:
-        return knn(x, y, k, batch_x, batch_y)
-
-    return _search(x, y, r, batch_x, batch_y, True, max_num_neighbors, max_edges, nearest).flip(0)
+    x, y, graphs_x, graphs_y = check_two_sets(x, y, batch_x, batch_y)
+    return search(x, y, r, graphs_x, graphs_y, True, max_num_neighbors, max_edges).flip(0)
 
 
-def _search(
+@on_host_if_limited
+def search(
     x: Tensor,
     queries: Tensor | None,
     r: float,
-    batch_x: Tensor,
-    batch_y: Tensor,
+    batch_x: ndarray,
+    batch_y: ndarray,
     loop: bool,
     cap: int | None,
     max_edges: int,
-    nearest: Callable[[int], Tensor],
 ) -> Tensor:
-    """Edges from `x` to the `queries`, or to itself. `nearest(k)` gives those of a kNN search."""
+    """Edges from checked points `x` to the `queries`, or to themselves."""
     y, r = x if queries is None else queries, check_positive("r", r)
     max_edges = check_count("max_edges", max_edges, minimum=0)
     k = len(x) if cap is None else check_count("max_num_neighbors", cap)
 
     edges = within(x, y, r, batch_x, batch_y, loop, min(max_edges, k * len(y)))
-    if edges is None and k * len(y) <= max_edges:
-        edges = nearest(k)  # The cap leaves fewer candidates than the radius.
+    if edges is None and k * len(y) <= max_edges:  # The cap leaves fewer than the radius.
+        if queries is None:
+            edges = own_neighbors(x, k, batch_x, loop)
+        else:
+            edges = neighbors(x, y, k, batch_x, batch_y)
         edges = edges[:, (edges[1] * len(x) + edges[0]).argsort()]
     if edges is None:
         raise ValueError(

@@ -5,11 +5,12 @@ input: node values are float32 or float64 matrices, edge values are vectors of t
 the caller's edge order, and the graph comes from `sort_edges`.
 """
 
-from pyg_ctxdiff.kernels.csr import CSR, sort_edges
+from pyg_ctxdiff.kernels.csr import CSR, sort_and_cut, sort_edges
 from pyg_ctxdiff.kernels.primitives import (
     difference_sum,
     edge_dot,
     edge_max,
+    edge_softmax,
     edge_sqdist,
     edge_sqdist_between,
     edge_sum,
@@ -25,10 +26,12 @@ __all__ = [
     "difference_sum",
     "edge_dot",
     "edge_max",
+    "edge_softmax",
     "edge_sqdist",
     "edge_sqdist_between",
     "edge_sum",
     "level_set_step",
     "neighbor_sum",
+    "sort_and_cut",
     "sort_edges",
 ]

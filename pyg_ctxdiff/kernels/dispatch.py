@@ -15,7 +15,7 @@ TRITON_DEVICE = "cuda" if os.environ.get("PYG_CTXDIFF_TRITON") == "1" else None
 
 
 def on_cpu(tensor: Tensor) -> bool:
-    return CPU_KERNELS and tensor.device.type == "cpu"
+    return CPU_KERNELS and tensor.device.type == "cpu" and not on_triton(tensor)
 
 
 def on_triton(tensor: Tensor) -> bool:

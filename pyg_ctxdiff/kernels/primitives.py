@@ -5,65 +5,79 @@ Edge e runs from source j to target i.
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
-from torch.library import custom_op
 
-from pyg_ctxdiff.kernels.autograd import gradient_of, like_first, one_per_edge, one_per_node
+from pyg_ctxdiff.kernels.autograd import (
+    gradient_of,
+    graph_op,
+    like_first,
+    one_per_edge,
+    one_per_node,
+)
 from pyg_ctxdiff.kernels.csr import CSR
-from pyg_ctxdiff.kernels.dispatch import backend
+from pyg_ctxdiff.kernels.dispatch import backend, on_triton
+from pyg_ctxdiff.kernels.protocol import LOWEST_LOGIT
 
 
-@custom_op("pyg_ctxdiff::neighbor_sum", mutates_args=())
-def neighbor_sum(x: Tensor, w: Tensor, ptr: Tensor, col: Tensor, edge: Tensor, t: bool) -> Tensor:
+@graph_op(like_first)
+def neighbor_sum(x: Tensor, w: Tensor, csr: CSR) -> Tensor:
     """out_i = Σ_j w_e x_j."""
-    return backend(x).neighbor_sum(x, w, CSR(ptr, col, edge, t).rows())
+    return backend(x).neighbor_sum(x, w, csr.rows())
 
 
-@custom_op("pyg_ctxdiff::difference_sum", mutates_args=())
-def difference_sum(x: Tensor, w: Tensor, ptr: Tensor, col: Tensor, edge: Tensor, t: bool) -> Tensor:
+@graph_op(like_first)
+def difference_sum(x: Tensor, w: Tensor, csr: CSR) -> Tensor:
     """out_i = Σ_j w_e (x_i − x_j). It subtracts first, so an offset in x costs no precision."""
-    return backend(x).difference_sum(x, w, CSR(ptr, col, edge, t).rows())
+    return backend(x).difference_sum(x, w, csr.rows())
 
 
-@custom_op("pyg_ctxdiff::edge_dot", mutates_args=())
-def edge_dot(a: Tensor, b: Tensor, ptr: Tensor, col: Tensor, edge: Tensor, t: bool) -> Tensor:
+@graph_op(one_per_edge)
+def edge_dot(a: Tensor, b: Tensor, csr: CSR) -> Tensor:
     """out_e = a_i · b_j."""
-    return backend(a).edge_dot(a, b, CSR(ptr, col, edge, t).rows())
+    return backend(a).edge_dot(a, b, csr.rows())
 
 
-@custom_op("pyg_ctxdiff::edge_sqdist", mutates_args=())
-def edge_sqdist(x: Tensor, ptr: Tensor, col: Tensor, edge: Tensor, t: bool) -> Tensor:
+@graph_op(one_per_edge)
+def edge_sqdist(x: Tensor, csr: CSR) -> Tensor:
     """out_e = ‖x_i − x_j‖²."""
-    return backend(x).edge_sqdist(x, x, CSR(ptr, col, edge, t).rows())
+    return backend(x).edge_sqdist(x, x, csr.rows())
 
 
-@custom_op("pyg_ctxdiff::edge_sqdist_between", mutates_args=())
-def edge_sqdist_between(
-    a: Tensor, b: Tensor, ptr: Tensor, col: Tensor, edge: Tensor, t: bool
-) -> Tensor:
+@graph_op(one_per_edge)
+def edge_sqdist_between(a: Tensor, b: Tensor, csr: CSR) -> Tensor:
     """out_e = ‖a_i − b_j‖²."""
-    return backend(a).edge_sqdist(a, b, CSR(ptr, col, edge, t).rows())
+    return backend(a).edge_sqdist(a, b, csr.rows())
 
 
-@custom_op("pyg_ctxdiff::edge_sum", mutates_args=())
-def edge_sum(w: Tensor, ptr: Tensor, col: Tensor, edge: Tensor, t: bool) -> Tensor:
+@graph_op(one_per_node)
+def edge_sum(w: Tensor, csr: CSR) -> Tensor:
     """out_i = Σ_j w_e."""
-    return backend(w).edge_sum(w, CSR(ptr, col, edge, t).rows())
+    return backend(w).edge_sum(w, csr.rows())
 
 
-@custom_op("pyg_ctxdiff::edge_max", mutates_args=())
-def edge_max(w: Tensor, ptr: Tensor, col: Tensor, edge: Tensor, t: bool) -> Tensor:
+@graph_op(one_per_node)
+def edge_max(w: Tensor, csr: CSR) -> Tensor:
     """out_i = max_j w_e, or −∞. It has no gradient."""
-    return backend(w).edge_max(w, CSR(ptr, col, edge, t).rows())
+    return backend(w).edge_max(w, csr.rows())
 
 
-neighbor_sum.register_fake(like_first)
-difference_sum.register_fake(like_first)
-edge_dot.register_fake(one_per_edge)
-edge_sqdist.register_fake(one_per_edge)
-edge_sqdist_between.register_fake(one_per_edge)
-edge_sum.register_fake(one_per_node)
-edge_max.register_fake(one_per_node)
+@graph_op(like_first)
+def edge_softmax(score: Tensor, csr: CSR) -> Tensor:
+    """The softmax over the edges into each node, with a floor on the logits below the largest."""
+    kernels, rows = backend(score), csr.rows()
+    if kernels.EXTRAS.edge_softmax is not None and csr.runs is None:
+        return kernels.EXTRAS.edge_softmax(score, None, None, rows)
+    largest = kernels.edge_max(score, rows).nan_to_num_(neginf=0).index_select(0, rows.targets)
+    odds = torch.sub(score, largest, out=largest).clamp_(min=LOWEST_LOGIT).exp_()
+    return odds.div_(kernels.edge_sum(odds, rows).index_select(0, rows.targets))
+
+
+@graph_op(like_first)
+def _edge_softmax_backward(score: Tensor, out: Tensor, grad: Tensor, csr: CSR) -> Tensor:
+    kernel = backend(score).EXTRAS.edge_softmax
+    assert kernel is not None
+    return kernel(score, out, grad, csr.rows())
 
 
 @gradient_of(neighbor_sum)
@@ -110,3 +124,12 @@ def _(needed: Sequence[bool], grad: Tensor, a: Tensor, b: Tensor, csr: CSR) -> t
 @gradient_of(edge_sum)
 def _(needed: Sequence[bool], grad: Tensor, w: Tensor, csr: CSR) -> tuple:
     return (grad.index_select(0, csr.targets()),)
+
+
+@gradient_of(edge_softmax, with_output=True)
+def _(needed: Sequence[bool], grad: Tensor, out: Tensor, score: Tensor, csr: CSR) -> tuple:
+    if on_triton(score) and csr.runs is None and not torch.is_grad_enabled():
+        return (_edge_softmax_backward(score, out, grad, *csr),)
+    pull = grad * out
+    pull = pull.addcmul(out, edge_sum(pull, *csr).index_select(0, csr.targets()), value=-1)
+    return (pull.masked_fill_(score == -torch.inf, 0),)

@@ -7,10 +7,50 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
+from numpy import ndarray
 from torch import Tensor
 
 from pyg_ctxdiff.kernels.rows import Rows
 from pyg_ctxdiff.kernels.scheme import Scheme
+
+LOWEST_LOGIT = -40.0  # Products of numbers below e to this power are subnormal, which slows a CPU.
+
+
+class DiffusionStep(Protocol):
+    """out_i = x_i − rate_i Σ_j w_e p_e (x_i − x_j), with its gradient in x alone.
+
+    Without a `scale`, p is 1. With one, it is q = exp(scale ‖x_i − x_j‖²) or, if `smooth`, what
+    `SmoothDiffusivity` makes of that. `rows` are the incoming lists, and `turned` the outgoing.
+    """
+
+    def __init__(
+        self, w: Tensor, rate: Tensor, scale: Tensor | None, smooth: bool, rows: Rows, turned: Rows
+    ) -> None: ...
+
+    @staticmethod
+    def suits(x: Tensor, rows: Rows) -> bool: ...
+
+    def forward(self, x: Tensor) -> tuple[Tensor, ...]:
+        """The result, and then what `backward` needs beside x."""
+
+    def backward(self, grad: Tensor, x: Tensor, *saved: Tensor) -> Tensor: ...
+
+
+class ConjugateGradients(Protocol):
+    """Steps on Σ_j w_e (f_i − f_j) + leak_i f_i = b_i, which update `f` in place.
+
+    `inverse` `[N]` is the preconditioner. They use up the `residual` of the first `f`.
+    """
+
+    def __init__(
+        self, f: Tensor, residual: Tensor, w: Tensor, leak: Tensor, inverse: Tensor, rows: Rows
+    ) -> None: ...
+
+    def advance(self, goals: Tensor) -> Tensor:
+        """Take a step for each goal `[K]`, of length 0 if ‖residual‖² is within it or cannot fall.
+
+        Return that square after each step, and the step's length, as `[K, 2]`.
+        """
 
 
 class ContourStencil(Protocol):
@@ -32,10 +72,12 @@ class ContourStencil(Protocol):
 
 @dataclass(frozen=True)
 class Extras:
-    """What differs between back ends. The shortcuts do a layer's whole step, with no gradient."""
+    """What differs between back ends. The shortcuts do in a few kernels what the primitives can."""
 
     steps_per_check: int = 8  # A check of convergence makes the host wait for a device.
-    plain_step: Callable[[Tensor, Tensor, Tensor, Tensor, Rows], Tensor] | None = None
+    edge_softmax: Callable[[Tensor, Tensor | None, Tensor | None, Rows], Tensor] | None = None
+    diffusion_step: type[DiffusionStep] | None = None
+    conjugate_gradients: type[ConjugateGradients] | None = None
     region_force: Callable[[Tensor, Tensor, Tensor, Tensor, float], Tensor] | None = None
     contour_stencil: type[ContourStencil] | None = None
 
@@ -43,7 +85,7 @@ class Extras:
 class Backend(Protocol):
     EXTRAS: Extras
 
-    def sort_edges(self, edge_index: Tensor, num_nodes: int) -> tuple[Tensor, Tensor, Tensor]: ...
+    def sort_edges(self, ends: Tensor, num_nodes: int) -> tuple[Tensor, Tensor, Tensor]: ...
 
     def neighbor_sum(self, x: Tensor, w: Tensor, rows: Rows) -> Tensor: ...
 
@@ -72,5 +114,5 @@ class Backend(Protocol):
     def exact_sqdist(self, x: Tensor, y: Tensor, query: Tensor, index: Tensor) -> Tensor:
         """out[r, c] = ‖y[query[r]] − x[index[r, c]]‖², from float64 differences."""
 
-    def farthest_points(self, x: Tensor, ptr: Tensor, start: Tensor, out_ptr: Tensor) -> Tensor:
+    def farthest_points(self, x: Tensor, ptr: ndarray, start: Tensor, out_ptr: ndarray) -> Tensor:
         """Graph g has the rows from `ptr[g]`, starts at `start[g]`, and fills `out_ptr[g]` on."""

@@ -1,35 +1,30 @@
-"""A whole step of diffusion as one op. Only Triton's back end has it, and it has no gradient."""
+"""A back end's whole step of diffusion, as one node of the autograd graph."""
 
+from collections.abc import Callable
+from typing import Any
+
+import torch
 from torch import Tensor
-from torch.library import custom_op
 
-from pyg_ctxdiff.kernels.autograd import like_first
-from pyg_ctxdiff.kernels.csr import CSR
-from pyg_ctxdiff.kernels.dispatch import backend, on_triton
-
-MAX_CHANNELS = 1024  # The kernel holds whole rows.
+from pyg_ctxdiff.kernels.protocol import DiffusionStep
 
 
-def is_offered(x: Tensor) -> bool:
-    """It imports no back end, and so `torch.compile` can ask."""
-    return on_triton(x)
+class WholeStep(torch.autograd.Function):
+    """`apply(x, step, in_parts)`. The same step `in_parts` gives the higher derivatives."""
 
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, step: DiffusionStep, in_parts: Callable[[Tensor], Tensor]
+    ) -> Tensor:
+        with torch.autocast(x.device.type, enabled=False):
+            out, *saved = step.forward(x)
+        ctx.step, ctx.in_parts = step, in_parts
+        ctx.save_for_backward(x, *saved)
+        return out
 
-@custom_op("pyg_ctxdiff::plain_step", mutates_args=())
-def plain_step(
-    x: Tensor,
-    w: Tensor,
-    rate: Tensor,
-    scale: Tensor,
-    ptr: Tensor,
-    col: Tensor,
-    edge: Tensor,
-    t: bool,
-) -> Tensor:
-    """out_i = x_i − rate_i Σ_j w_e exp(scale ‖x_i − x_j‖²) (x_i − x_j)."""
-    kernel = backend(x).EXTRAS.plain_step
-    assert kernel is not None
-    return kernel(x, w, rate, scale, CSR(ptr, col, edge, t).rows())
-
-
-plain_step.register_fake(like_first)
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        x, *saved = ctx.saved_tensors
+        if torch.is_grad_enabled():
+            return torch.autograd.grad(ctx.in_parts(x), x, grad, create_graph=True)[0], None, None
+        return ctx.step.backward(grad, x, *saved), None, None

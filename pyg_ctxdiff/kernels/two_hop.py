@@ -7,40 +7,29 @@ neighbours, and N[i] includes i.
 from collections.abc import Sequence
 
 from torch import Tensor
-from torch.library import custom_op
 
 from pyg_ctxdiff._checks import READS_ON_HOST
-from pyg_ctxdiff.kernels.autograd import gradient_of, like_first, one_per_edge
+from pyg_ctxdiff.kernels.autograd import gradient_of, graph_op, like_first, one_per_edge
 from pyg_ctxdiff.kernels.csr import CSR
 from pyg_ctxdiff.kernels.dispatch import backend
 
 
-@custom_op("pyg_ctxdiff::common_neighbor_sum", mutates_args=(), tags=READS_ON_HOST)
-def common_neighbor_sum(
-    a: Tensor, b: Tensor, ptr: Tensor, col: Tensor, edge: Tensor, t: bool
-) -> Tensor:
+@graph_op(one_per_edge, READS_ON_HOST)
+def common_neighbor_sum(a: Tensor, b: Tensor, csr: CSR) -> Tensor:
     """out_e = Σ_{k ∈ N(i) ∩ N(j)} a_ik b_jk. An edge costs the smaller of its ends' degrees."""
-    csr = CSR(ptr, col, edge, t)
     return backend(a).common_neighbor_sum(a, b, csr.rows(), csr.t().rows().edge)
 
 
-@custom_op("pyg_ctxdiff::best_match_sum", mutates_args=(), tags=READS_ON_HOST)
-def best_match_sum(x: Tensor, ptr: Tensor, col: Tensor, edge: Tensor, t: bool) -> Tensor:
+@graph_op(one_per_edge, READS_ON_HOST)
+def best_match_sum(x: Tensor, csr: CSR) -> Tensor:
     """out_e = Σ_{k ∈ N[i]} max_{l ∈ N[j]} exp(−‖x_k − x_l‖²). An edge costs deg i × deg j."""
-    return backend(x).best_match_sum(x, CSR(ptr, col, edge, t).rows())
+    return backend(x).best_match_sum(x, csr.rows())
 
 
-@custom_op("pyg_ctxdiff::best_match_sum_backward", mutates_args=(), tags=READS_ON_HOST)
-def best_match_sum_backward(
-    x: Tensor, grad: Tensor, ptr: Tensor, col: Tensor, edge: Tensor, t: bool
-) -> Tensor:
+@graph_op(like_first, READS_ON_HOST)
+def best_match_sum_backward(x: Tensor, grad: Tensor, csr: CSR) -> Tensor:
     """The gradient in x. It finds the matches again, since storing them would outgrow the edges."""
-    return backend(x).best_match_sum_backward(x, grad, CSR(ptr, col, edge, t).rows())
-
-
-common_neighbor_sum.register_fake(one_per_edge)
-best_match_sum.register_fake(one_per_edge)
-best_match_sum_backward.register_fake(like_first)
+    return backend(x).best_match_sum_backward(x, grad, csr.rows())
 
 
 @gradient_of(common_neighbor_sum)

@@ -10,6 +10,7 @@ from pyg_ctxdiff._checks import (
     MOST_UNUSED,
     check_count,
     check_integers,
+    check_size,
     check_tensor,
     count_graphs,
     require_range,
@@ -50,10 +51,10 @@ class Labels(NamedTuple):
     def without_unused(self, halo: Halo | None) -> "Labels":
         """Keep a column for exactly those classes that have a label, on any process."""
         used = reduced(self.widen(self.rows.any(0, keepdim=True).long())[0], halo) > 0
-        kept, classes = used[self.classes], used.nonzero()[:, 0]
-        rows = self.rows.new_zeros(len(self.nodes), len(classes))
-        rows[:, (used.cumsum(0) - 1)[self.classes[kept]]] = self.rows[:, kept]
-        return self._replace(rows=rows, classes=classes)
+        classes = used.nonzero()[:, 0]
+        rows = self.rows.new_zeros(len(self.nodes), len(classes) + 1)  # The last takes the unused.
+        rows[:, (used.cumsum(0) - 1).where(used, -1)[self.classes]] = self.rows
+        return self._replace(rows=rows[:, :-1].contiguous(), classes=classes)
 
 
 def read_labels(y: Any, mask: Any, num_classes: int | None, required: bool = True) -> Labels:
@@ -71,7 +72,7 @@ def read_labels(y: Any, mask: Any, num_classes: int | None, required: bool = Tru
     nodes = known.nonzero()[:, 0] if mask is None else read_mask("mask", mask, y).unique()
     if required and len(nodes) == 0 and len(y) > 0:
         raise ValueError(f"'{'y' if mask is None else 'mask'}' marks no node as labelled")
-    if not known[nodes].all():
+    if mask is not None and not known[nodes].all():
         node = int(nodes[~known[nodes]][0])
         raise ValueError(f"'mask' includes node {node}, but 'y' gives it no label")
 
@@ -93,10 +94,10 @@ def read_labels(y: Any, mask: Any, num_classes: int | None, required: bool = Tru
         raise ValueError(f"'y' holds the class {needed - 1}, but 'num_classes' is {num_classes}")
     if num_classes is None and needed > max(len(y), MOST_UNUSED):
         raise ValueError(f"'y' holds the class {needed - 1}; number the classes from 0")
+    count = num_classes or needed
+    check_size(f"{len(y):,} nodes have scores for {count:,} classes", 4 * len(y) * count)
     classes = y[nodes].unique()
-    return Labels(
-        nodes, y[nodes, None] == classes, classes, num_classes or needed, torch.ones_like(nodes)
-    )
+    return Labels(nodes, y[nodes, None] == classes, classes, count, torch.ones_like(nodes))
 
 
 def read_prior(prior: Any, labels: Labels, batch: Tensor, halo: Halo | None) -> Tensor:

@@ -10,6 +10,7 @@ from torch_geometric.nn import MessagePassing
 from pyg_ctxdiff._checks import check_finite
 from pyg_ctxdiff._features import as_matrix, check_features, widen  # noqa: F401 (A released name.)
 from pyg_ctxdiff._foreign import has_message_hooks, is_transformed
+from pyg_ctxdiff._waits import one_wait
 from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, edge_weights, prepare_for
 from pyg_ctxdiff.graph.halo import exchanged
 
@@ -74,9 +75,10 @@ class FusedMessagePassing(MessagePassing):
             `x` as a matrix in at least float32, the prepared graph, and the weights in that dtype:
             those given, those of a sparse matrix, or ones.
         """
-        values = check_finite(name, as_matrix(name, x))
-        graph = prepare_for(values, edge_index)
-        return values, graph, edge_weights(graph, edge_weight, values)
+        with one_wait():
+            values = check_finite(name, as_matrix(name, x))
+            graph = prepare_for(values, edge_index)
+            return values, graph, edge_weights(graph, edge_weight, values)
 
     @staticmethod
     def read_pair(
@@ -93,13 +95,14 @@ class FusedMessagePassing(MessagePassing):
             The sources' rows, the targets' rows, and the prepared graph. For `ops` and `propagate`,
             pad the smaller set to the graph's `num_nodes`; no edge touches the padding.
         """
-        if not isinstance(x, (tuple, list)):  # torch 2.8 cannot compile `tuple | list`.
-            x = check_features("x", x)
-            return x, x, prepare_for(x, edge_index)
-        if len(x) != 2 or not all(isinstance(part, Tensor) for part in x):
-            raise TypeError("'x' must be a tensor, or a pair of tensors: sources and targets")
-        source, target = check_features("x", x[0]), check_features("x", x[1], None, x[0].device)
-        return source, target, prepare_for(source, edge_index, target)
+        with one_wait():
+            if not isinstance(x, (tuple, list)):  # torch 2.8 cannot compile `tuple | list`.
+                x = check_features("x", x)
+                return x, x, prepare_for(x, edge_index)
+            if len(x) != 2 or not all(isinstance(part, Tensor) for part in x):
+                raise TypeError("'x' must be a tensor, or a pair of tensors: sources and targets")
+            source, target = check_features("x", x[0]), check_features("x", x[1], None, x[0].device)
+            return source, target, prepare_for(source, edge_index, target)
 
     def propagate(self, edge_index: Any, size: Any = None, **inputs: Any) -> Tensor:
         if not isinstance(edge_index, Graph):

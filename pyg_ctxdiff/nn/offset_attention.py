@@ -9,6 +9,7 @@ from pyg_ctxdiff import ops
 from pyg_ctxdiff._checks import check_choice, check_count
 from pyg_ctxdiff._features import check_dtype, check_features, widen
 from pyg_ctxdiff._foreign import edge_mask
+from pyg_ctxdiff._waits import one_wait
 from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, prepare_for
 from pyg_ctxdiff.graph.derived import with_loops
 from pyg_ctxdiff.nn.base import FusedMessagePassing
@@ -77,20 +78,31 @@ class OffsetAttention(FusedMessagePassing):
     def forward(
         self, x: Tensor, edge_index: Adjacency, *, return_attention_weights: bool = False
     ) -> Tensor | tuple[Tensor, tuple[Tensor, Tensor]]:
-        x = check_features("x", x, self.channels)
+        with one_wait():
+            x = check_features("x", x, self.channels)
+            graph = prepare_for(x, edge_index)
         check_dtype("x", x, self.query)
         query = self.query(x)
         key = query if self.key is None else self.key(x)
-        attended, weights = self.attend(query, key, self.value(x), edge_index)
+        value = self.value(x)
+        attended, (edges, alpha) = self._attend(widen(query), widen(key), widen(value), graph)
         out = x + self.feed_forward(x - attended.to(x.dtype))
-        return (out, weights) if return_attention_weights else out
+        return (out, (edges, alpha.to(value.dtype))) if return_attention_weights else out
 
     def attend(
         self, query: Tensor, key: Tensor, value: Tensor, edge_index: Adjacency
     ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
         """The core, without parameters: Σ_j α_ij value_j, and the pair (edges, α)."""
-        query, key, values = _check_core(query, key, value)
-        graph, needless = with_loops(prepare_for(values, edge_index))
+        with one_wait():
+            query, key, values = _check_core(query, key, value)
+            graph = prepare_for(values, edge_index)
+        out, (edges, alpha) = self._attend(query, key, values, graph)
+        return out.to(value.dtype), (edges, alpha.to(value.dtype))
+
+    def _attend(
+        self, query: Tensor, key: Tensor, value: Tensor, graph: Graph
+    ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+        graph, needless = with_loops(graph)
         logits = self.edge_updater(graph, query=query, key=key)
         if needless is not None:
             logits = logits.masked_fill(needless, -1e30)
@@ -98,8 +110,7 @@ class OffsetAttention(FusedMessagePassing):
             alpha = ops.edge_softmax(edge_log_softmax(logits, graph.transpose()), graph)
         else:
             alpha = ops.edge_softmax(logits * query.size(1) ** -0.5, graph)
-        out = self.propagate(graph, value=values, alpha=alpha)
-        return out.to(value.dtype), (graph.edge_index, alpha.to(value.dtype))
+        return self.propagate(graph, value=value, alpha=alpha), (graph.edge_index, alpha)
 
     def edge_update(self, query_i: Tensor, key_j: Tensor) -> Tensor:
         return (query_i * key_j).sum(1)

@@ -16,6 +16,7 @@ from pyg_ctxdiff._checks import (
     check_tensor,
 )
 from pyg_ctxdiff._features import as_matrix, check_dtype, check_features
+from pyg_ctxdiff._waits import one_wait
 from pyg_ctxdiff.exceptions import warn_unused
 from pyg_ctxdiff.graph import complete_graph
 from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, prepare_for
@@ -108,24 +109,27 @@ class TMDLayer(Flux, SquaredDistance):
         edge_index: Adjacency | None = None,
         batch: Tensor | None = None,
     ) -> Tensor:
-        if self._any_input:
-            x = check_finite("x", as_matrix("x", x)).view(x.shape).to(x.dtype)
-        else:
-            x = check_features("x", x, self.in_channels)
-            check_dtype("x", x, self.encoder)
-        if edge_index is None and _looks_like_edges(out):
-            raise TypeError(
-                "the second argument is 'out', the values to diffuse; pass edges as 'edge_index='"
-            )
-        out = x if out is None else out
-        f = check_finite("out", as_matrix("out", out))
-        check_tensor("out", out, x.device)
-        if len(f) != len(x):
-            raise ValueError(f"'out' must have {len(x)} rows, as 'x' has (got {len(f)})")
-        batch = check_batch("batch", batch, len(x), x.device)
-        refuse_edge_mask(self, edge_index)
-        if edge_index is None:
-            edge_index = complete_graph(batch, max_edges=self.max_edges)
+        with one_wait():
+            if self._any_input:
+                x = check_finite("x", as_matrix("x", x)).view(x.shape).to(x.dtype)
+            else:
+                x = check_features("x", x, self.in_channels)
+                check_dtype("x", x, self.encoder)
+            if edge_index is None and _looks_like_edges(out):
+                raise TypeError(
+                    "the second argument is 'out', the values to diffuse; "
+                    "pass edges as 'edge_index='"
+                )
+            out = x if out is None else out
+            f = check_finite("out", as_matrix("out", out))
+            check_tensor("out", out, x.device)
+            if len(f) != len(x):
+                raise ValueError(f"'out' must have {len(x)} rows, as 'x' has (got {len(f)})")
+            batch = check_batch("batch", batch, len(x), x.device)
+            refuse_edge_mask(self, edge_index)
+            if edge_index is None:
+                edge_index = complete_graph(batch, max_edges=self.max_edges)
+            graph = prepare_for(f, edge_index)
 
         z = self.encoder(x)
         self._check_latent(z, len(x))
@@ -133,7 +137,7 @@ class TMDLayer(Flux, SquaredDistance):
         if logit.numel() != len(x):
             raise ValueError(f"'density' must return one logit per row (got {list(logit.shape)})")
         pi = logit.to(f.dtype).flatten().clamp(min=-30).sigmoid()
-        change = self._generator(f, z.to(f.dtype), pi, prepare_for(f, edge_index))
+        change = self._generator(f, z.to(f.dtype), pi, graph)
         if self.operator == "original":
             change = change + (1 / self.eps - 1) * f
         return (f + self.step_size * change).view(out.shape).to(out.dtype)

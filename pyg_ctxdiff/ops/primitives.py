@@ -10,10 +10,10 @@ from pyg_ctxdiff._checks import check_tensor
 from pyg_ctxdiff._features import as_matrix
 from pyg_ctxdiff._foreign import is_transformed
 from pyg_ctxdiff.graph.adjacency import Graph, require_simple
+from pyg_ctxdiff.graph.derived import with_corners
 from pyg_ctxdiff.graph.halo import exchanged
 from pyg_ctxdiff.kernels import unfused
-
-_LOWEST = -40.0  # Products of weights below e to this power would be subnormal, which slows a CPU.
+from pyg_ctxdiff.kernels.protocol import LOWEST_LOGIT
 
 
 def neighbor_sum(x: Tensor, weight: Tensor | None, graph: Graph) -> Tensor:
@@ -47,13 +47,16 @@ def edge_sqdist(a: Tensor, b: Tensor, graph: Graph) -> Tensor:
 
 def edge_softmax(score: Tensor, graph: Graph) -> Tensor:
     """The softmax over the edges into each node. No edge gets less than e⁻⁴⁰ of the largest."""
-    odds = _below_the_largest(_on_edges("score", score, graph), graph).clamp(min=_LOWEST).exp()
+    logits = _on_edges("score", score, graph)
+    if graph.halo is None and not is_transformed():
+        return kernels.edge_softmax(logits, *graph._csr).to(score.dtype)
+    odds = _below_the_largest(logits, graph).clamp(min=LOWEST_LOGIT).exp()
     return (odds / edge_sum(odds, graph).index_select(0, graph.edge_index[1])).to(score.dtype)
 
 
 def edge_log_softmax(score: Tensor, graph: Graph) -> Tensor:
     score = _below_the_largest(score, graph)
-    total = edge_sum(score.clamp(min=_LOWEST).exp(), graph)
+    total = edge_sum(score.clamp(min=LOWEST_LOGIT).exp(), graph)
     return score - total.index_select(0, graph.edge_index[1]).log()
 
 
@@ -73,7 +76,10 @@ def inverse_degree(weight: Tensor, graph: Graph) -> Tensor:
     """out_i = 1 / Σ_j weight_e, and 0 where nothing flows in (in float32, less than 10⁻³¹)."""
     degree = edge_sum(_on_edges("weight", weight, graph), graph)
     limits = torch.finfo(degree.dtype)
-    flows = degree >= limits.tiny / limits.eps  # Below this, gradients would overflow.
+    least = limits.tiny / limits.eps  # Below this, gradients would overflow.
+    if not (degree.requires_grad or is_transformed()):
+        return torch.threshold(degree, least, torch.inf).reciprocal_().to(weight.dtype)
+    flows = degree > least
     degree = degree.where(flows, 1)
     scale = degree.detach().reciprocal()  # It keeps 1 / degree² out of the backward pass.
     return (scale * flows / (degree * scale)).to(weight.dtype)
@@ -85,7 +91,7 @@ def common_neighbor_sum(a: Tensor, b: Tensor, graph: Graph) -> Tensor:
     The graph must be simple. An edge costs the smaller of its ends' degrees.
     """
     first, second = _on_edges("a", a, graph), _on_edges("b", b, graph)
-    csr = require_simple(graph, "common_neighbor_sum")._csr
+    csr = with_corners(require_simple(graph, "common_neighbor_sum"))
     return _kernels().common_neighbor_sum(first, second.to(first.dtype), *csr).to(a.dtype)
 
 

@@ -10,19 +10,25 @@ import torch
 from torch import Tensor
 
 from pyg_ctxdiff.graph import Graph
-from pyg_ctxdiff.kernels import level_set_step, step
-from pyg_ctxdiff.kernels.dispatch import backend
+from pyg_ctxdiff.graph.derived import with_corners
+from pyg_ctxdiff.kernels import level_set_step
+from pyg_ctxdiff.kernels.counting import add_counts_
+from pyg_ctxdiff.kernels.dispatch import backend, on_cpu
 from pyg_ctxdiff.kernels.portable.stencil import inner
-from pyg_ctxdiff.kernels.protocol import ContourStencil
+from pyg_ctxdiff.kernels.protocol import ConjugateGradients, ContourStencil
 from pyg_ctxdiff.kernels.scheme import Scheme
 from pyg_ctxdiff.kernels.stencil import stacks
+from pyg_ctxdiff.kernels.step import WholeStep
 
 __all__ = [
+    "ConjugateGradients",
     "ContourStencil",
     "Scheme",
+    "add_counts_",
+    "conjugate_gradients",
     "contour_stencil",
+    "diffusion_step",
     "level_set_step",
-    "plain_step",
     "region_force",
     "squared_slope",
     "steps_per_check",
@@ -34,15 +40,42 @@ def steps_per_check(like: Tensor) -> int:
     return backend(like).EXTRAS.steps_per_check
 
 
-def plain_step(
-    x: Tensor, w: Tensor, rate: Tensor, sigma: float | Tensor, graph: Graph
+def diffusion_step(
+    x: Tensor,
+    w: Tensor,
+    rate: Tensor,
+    sigma: float | Tensor | None,
+    smooth: bool,
+    graph: Graph,
+    in_parts: Callable[[Tensor], Tensor],
 ) -> Callable[[Tensor], Tensor] | None:
-    """x_i − rate_i Σ_j w_e exp(−‖x_i − x_j‖² / σ²) (x_i − x_j), as a function of x."""
-    fits = x.size(1) <= step.MAX_CHANNELS and graph.halo is None
-    if not (fits and step.is_offered(x)) or _is_tracked(x, w, rate, sigma):
+    """x_i − rate_i Σ_j w_e q_e (x_i − x_j) as a function of x, which `in_parts` is too.
+
+    q is 1 without a `sigma`, and otherwise the plain or the `smooth` diffusivity.
+    """
+    if torch.compiler.is_compiling() or graph.halo is not None or _is_tracked(w, rate, sigma):
         return None
-    scale = (x.new_full((), -1) / sigma**2).to(x.dtype)
-    return lambda x: step.plain_step(x, w, rate, scale, *graph._csr)
+    make = backend(x).EXTRAS.diffusion_step
+    if make is None or not make.suits(x, graph._csr.rows()) or (smooth and not graph.is_simple):
+        return None
+    csr = with_corners(graph) if smooth else graph._csr
+    if smooth and csr.corners is None:
+        return None
+    scale = None if sigma is None else -1 / sigma**2
+    if scale is not None:
+        scale = scale.to(x.dtype) if isinstance(scale, Tensor) else x.new_full((), scale)
+    step = make(w.detach(), rate.detach(), scale, smooth, csr.rows(), csr.t().rows())
+    return lambda x: WholeStep.apply(x, step, in_parts)
+
+
+def conjugate_gradients(
+    f: Tensor, residual: Tensor, w: Tensor, leak: Tensor, inverse: Tensor, graph: Graph
+) -> ConjugateGradients | None:
+    """The steps of the Poisson solver on a graph that is one group, and has no halo."""
+    make, csr = backend(f).EXTRAS.conjugate_gradients, graph._csr
+    if make is None or graph.halo is not None or not (on_cpu(f) or csr.runs is None):
+        return None
+    return make(f, residual, w, leak, inverse, csr.rows())
 
 
 def region_force(phi: Tensor, *inputs: Tensor) -> Callable[..., Tensor] | None:
@@ -65,6 +98,6 @@ def _suits_contour_kernels(first: Tensor, *others: Tensor) -> bool:
     return eager and first.dtype == torch.float32 and not _is_tracked(first, *others)
 
 
-def _is_tracked(*values: float | Tensor) -> bool:
+def _is_tracked(*values: float | Tensor | None) -> bool:
     tensors = (value for value in values if isinstance(value, Tensor))
     return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)

@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pyg_ctxdiff.graph import knn, knn_graph
-from pyg_ctxdiff.kernels.search import candidates, coarse
+from pyg_ctxdiff.kernels.portable import points
+from pyg_ctxdiff.kernels.search import bounds, candidates, scan
 from tests import reference
 
 pytestmark = pytest.mark.usefixtures("backend")
@@ -12,7 +13,7 @@ pytestmark = pytest.mark.usefixtures("backend")
 
 @pytest.fixture(params=[3, 12, 40])
 def features(request):
-    """The tree, the float64 products, and the bfloat16 shortlist."""
+    """The tree or the table, and the products."""
     return request.param
 
 
@@ -42,29 +43,53 @@ def test_random_points_with_ties(features, sizes, k, levels, num_graphs):
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
-@pytest.mark.parametrize("kind", ["normal", "thin", "outlier", "binary", "huge", "tiny"])
+@pytest.mark.parametrize(
+    "kind", ["normal", "thin", "outlier", "binary", "codes", "copies", "far", "huge", "tiny"]
+)
 def test_the_shortlist_is_exact(kind, dtype, monkeypatch):
-    monkeypatch.setattr(coarse, "_TILE", 300)
+    monkeypatch.setattr(scan, "_TILE", 256)
     monkeypatch.setattr(candidates, "product_dtype", lambda: dtype)
     x = torch.randn(700, 40)
     x = {
         "thin": x[:, :2] @ x[:2],
         "outlier": x * torch.where(torch.arange(700) == 5, 1e6, 1)[:, None],
         "binary": (x > 1.5).float(),
+        "codes": (x > 1.5) * 0.3,
+        "copies": x[torch.randint(30, (700,))],
+        "far": x + 1e3 * x[torch.arange(700) % 2],
         "huge": x * 1e30,
         "tiny": x * 1e-30,
     }.get(kind, x)
-    assert coarse.pays(x, x, 6)
+    assert scan.pays(x, x, 6)
     assert_exact(x, 5)
     assert torch.equal(knn(x[:400], x[400:], 5), reference.knn(x[:400], x[400:], 5))
 
 
-def test_the_shortlist_bound_holds_and_is_useful():
-    x = torch.randn(1000, 64) + 50
-    index, bound = coarse.propose(x, x, 5)
-    distance = torch.cdist(x.double(), x.double()).square()
-    assert (distance.scatter(1, index, torch.inf).amin(1) >= bound).all()
-    assert (distance.kthvalue(5).values < bound).float().mean() > 0.95
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_the_lower_bounds_hold_and_are_close(dtype):
+    x = torch.randn(300, 64) + 50
+    lower = bounds.Bounds(x, x, dtype)
+    gap = reference.sqdist(x.double()) - torch.add(*lower.table(x)).double() * lower.unit
+    assert 0 <= gap.min() < gap.max() <= lower.slack() < 0.1
+
+
+@pytest.mark.parametrize("kind", ["normal", "binary", "one-hot", "copies"])
+def test_ties_need_no_second_search(kind, monkeypatch):
+    x = torch.randn(3000, 32)
+    x = {
+        "binary": (x > 1.5).float(),
+        "one-hot": torch.eye(32)[x.argmax(1)] / 3,
+        "copies": x[torch.randint(5, (3000,))],
+    }.get(kind, x)
+    index, pending = scan.nearest(x.cpu(), x.cpu(), 6)
+    assert len(pending) == 0
+    assert index[:200].flatten().tolist() == reference.knn(x, x[:200], 6)[0].tolist()
+
+
+@pytest.mark.parametrize("size", [0, 3000])
+def test_small_graphs_with_no_room_for_one_table(size, monkeypatch):
+    monkeypatch.setattr(points, "TABLE", size)
+    assert_exact(torch.randint(5, (400, 3)).float(), 4, torch.randint(10, (400,)))
 
 
 def test_lower_matrix_precision_changes_nothing(features, device):
@@ -121,7 +146,7 @@ def test_points_a_million_apart(features):
 
 @pytest.mark.parametrize("block", [64, 1 << 20])
 def test_lattice_ties_go_to_the_lower_index(features, block, monkeypatch):
-    monkeypatch.setattr(coarse, "block_size", lambda x: block)
+    monkeypatch.setattr(bounds, "block_size", lambda x: block)
     x = pad(torch.cartesian_prod(torch.arange(5.0), torch.arange(5.0)), features)
     assert knn_graph(x, 3)[0].view(25, 3)[12].tolist() == [7, 11, 13]
     assert_exact(x, 3)

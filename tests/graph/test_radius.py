@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pyg_ctxdiff.graph import complete_graph, radius, radius_graph
-from pyg_ctxdiff.kernels.search import coarse
+from pyg_ctxdiff.kernels.search import bounds
 from tests import reference, reference_points
 
 pytestmark = pytest.mark.usefixtures("backend")
@@ -12,7 +12,7 @@ pytestmark = pytest.mark.usefixtures("backend")
 
 @pytest.fixture(params=[3, 12])
 def features(request):
-    """The tree, and the products."""
+    """The tree or the table, and the products."""
     return request.param
 
 
@@ -37,7 +37,7 @@ def test_random_points_with_ties(features, n, levels, r, loop, cap, num_graphs):
 
 
 def test_offsets_and_far_groups(features, monkeypatch):
-    monkeypatch.setattr(coarse, "block_size", lambda x: 20_000)
+    monkeypatch.setattr(bounds, "block_size", lambda x: 20_000)
     x = torch.rand(600, 3) + 1000 + 1e4 * torch.randint(2, (600, 1))
     assert assert_exact(x, 0.2, features).size(1) > 2000
 

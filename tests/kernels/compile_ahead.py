@@ -11,7 +11,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
 from triton.runtime.jit import JITFunction, create_function_from_signature
 
-from pyg_ctxdiff import graph, nn
+from pyg_ctxdiff import graph, kernels, models, nn
 from pyg_ctxdiff.kernels import dispatch
 
 
@@ -32,11 +32,21 @@ def compile_instead(kernel, *arguments, grid, warmup, **options):
 if __name__ == "__main__":
     JITFunction.run, dispatch.TRITON_DEVICE = compile_instead, "cpu"
     edges = graph.grid_graph((3, 4))
+    hub = torch.zeros(2, 300, dtype=torch.long)
     for dtype in (torch.float32, torch.float64):
         x = torch.rand(12, 10, dtype=dtype, requires_grad=True)
-        plain = nn.ContextDiffusion("plain", num_steps=1, learn_sigma=True).double()
-        plain.requires_grad_(False)(x.detach(), edges)
+        for name in (None, "plain", "smooth"):
+            nn.ContextDiffusion(name, num_steps=1)(x, edges).sum().backward()
         nn.SmoothDiffusivity(1.0)(x, edges).sum().backward()
-        nn.OffsetAttention(10).attend(x, x, x, edges)
+        kernels.common_neighbor_sum(
+            *[x.new_ones(edges.size(1))] * 2, *graph.prepare(edges, 12)._csr
+        )
+        nn.OffsetAttention(10).attend(x, x, x, edges)[0].sum().backward()
+        nn.AnisotropicLaplacian()(x, hub)
+        nn.OffsetAttention(10).attend(x, x, x, hub)
+        nn.PoissonPropagation(max_iter=2)(x.detach(), edges)
         nn.LevelSetStep()(x[:, 0], x, grid_shape=(3, 4)).sum().backward()
     graph.fps(x)
+    for count, mask in ((2, None), (3, torch.rand(1, 8, 8) > 0.1)):
+        models.ChanVese(num_steps=1, tol=0, num_regions=count)(torch.rand(1, 2, 8, 8), mask=mask)
+    models.ChanVese(num_steps=1, tol=0)(torch.rand(1, 2, 8, 8), mask=mask)

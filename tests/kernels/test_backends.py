@@ -34,6 +34,7 @@ def test_peak_memory_of_the_torch_back_end(diffusivity, device, monkeypatch):
 def test_the_torch_back_end_uses_torch_scatter(monkeypatch):
     torch_scatter, calls = pytest.importorskip("torch_scatter"), []
     segment_csr = torch_scatter.segment_csr
+    monkeypatch.setattr(portable.edges, "CHUNK", 100)
     monkeypatch.setattr(dispatch, "CPU_KERNELS", False)
     monkeypatch.setattr(torch_scatter, "segment_csr", lambda *a: calls.append(a) or segment_csr(*a))
     (edges, weight), f = graphs.random_graph(20, 60), torch.randn(20, 3, dtype=torch.float64)

@@ -85,7 +85,7 @@ def test_the_maximum_and_its_opcheck(backend):
 
 
 def test_opcheck_of_the_sort(backend):
-    results = torch.library.opcheck(kernels.sort_edges, (torch.randint(8, (20, 2)).T, 8))
+    results = torch.library.opcheck(kernels.sort_edges, (torch.randint(8, (20, 2)).T, 8, True))
     assert set(results.values()) == {"SUCCESS"}
 
 

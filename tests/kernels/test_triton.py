@@ -9,13 +9,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from torch.profiler import ProfilerActivity, profile
 from torch.testing import assert_close
 
 from pyg_ctxdiff import kernels, nn
 from pyg_ctxdiff.graph import fps, prepare
 from pyg_ctxdiff.kernels import dispatch
-from pyg_ctxdiff.models import ContextLabelPropagation, DeepActiveContour
+from pyg_ctxdiff.models import ChanVese, ContextLabelPropagation
 from tests import graphs, reference, reference_contour
 from tests.kernels.test_primitives import OPS, problem
 
@@ -113,28 +112,25 @@ def test_sampling_breaks_ties_as_the_other_back_ends_do(monkeypatch):
     assert torch.equal(found, fps(x, batch, 0.6, random_start=False))
 
 
-WAITS = ("item", "nonzero", "equal", "_unique2", "masked_select", "unique_consecutive")
+@pytest.mark.parametrize("size", [(17, 19), (3, 5, 6)])
+@pytest.mark.parametrize("num_regions", [2, 3])
+@pytest.mark.parametrize("masked", [False, True])
+def test_the_contours_steps_equal_its_message_path(size, num_regions, masked):
+    image, spacing = torch.rand(2, 2, *size), (2.0, 1.0, 1.5)[: len(size)]
+    mask = torch.rand(2, *size) > 0.2 if masked else None
+    lambda2 = 2.0 if num_regions == 2 else 1.0
+    model = partial(ChanVese, num_steps=2, tol=0, num_regions=num_regions, lambda2=lambda2)
+    found, expected = (model(fuse=fuse)(image, None, mask, spacing) for fuse in (True, False))
+    assert_close(found, expected, rtol=0, atol=1e-3)
 
 
-@pytest.mark.parametrize("name", [None, "plain", "smooth", "contour"])
-def test_more_steps_make_the_host_wait_no_more_often(name, monkeypatch):
-    """The operations whose results the host must see, also those within a custom op."""
-    edges, x = graphs.random_graph(8, 12)[0], torch.rand(8, 2, requires_grad=True)
-
-    def count(num_steps):
-        if name == "contour":
-            run = partial(DeepActiveContour(2, num_steps=num_steps).eval(), x.view(1, 2, 2, 4))
-        else:
-            run = partial(nn.ContextDiffusion(name, num_steps=num_steps), x, edges)
-        with profile(activities=[ProfilerActivity.CPU]) as profiler:
-            run().sum().backward()
-        return sum(event.name.removeprefix("aten::") in WAITS for event in profiler.events())
-
-    assert count(1) == count(3)
-    if name == "smooth":  # The count does see the waits of torch's own operations.
-        monkeypatch.setattr(dispatch, "TRITON_DEVICE", None)
-        monkeypatch.setattr(dispatch, "CPU_KERNELS", False)
-        assert count(1) < count(3)
+@pytest.mark.parametrize("programs", [1, 1024])
+def test_the_solver_equals_a_dense_solve(programs, monkeypatch):
+    monkeypatch.setattr("pyg_ctxdiff.kernels.gpu.descent._MOST_PROGRAMS", programs)
+    edges, b = graphs.lattice(6), torch.randn(36, 10).double()
+    w = reference.dense(edges, b.new_ones(edges.size(1)), 36)
+    expected = torch.linalg.solve(1.5 * w.sum(1).diag() - w, b)
+    assert_close(nn.PoissonPropagation(leak=0.5, tol=1e-9)(b, edges), expected)
 
 
 def test_label_propagation_makes_no_tensor_on_another_device():
@@ -150,7 +146,9 @@ def test_every_kernel_compiles_for_ampere_and_hopper():
     environment = os.environ | {"TRITON_INTERPRET": "0"}
     output = subprocess.check_output([sys.executable, script, "80", "90"], env=environment)
     names = {
-        *("_sum_rows", "_compare_rows", "_reduce_edges", "_plain_step", "_common_sum"),
+        *("_sum_rows", "_compare_rows", "_reduce_edges", "_softmax", "_common_sum", "_listed_sum"),
+        *("_step", "_step_backward", "_similarities", "_support", "_support_backward"),
+        *("_curve", "_move", "_turn", "_rates_and_sums", "_forces_and_steps"),
         *("_rates", "_steps", "_steps_backward", "_rates_backward", "_sums_backward"),
         "_farthest_points",
     }

@@ -139,8 +139,8 @@ class Wrapper(torch.nn.Module):
 
 @pytest.fixture
 def sorts(monkeypatch):
-    calls, sort = [], adjacency.sort_edges
-    monkeypatch.setattr(adjacency, "sort_edges", lambda *a: calls.append(1) or sort(*a))
+    calls, sort = [], adjacency.sort_and_cut
+    monkeypatch.setattr(adjacency, "sort_and_cut", lambda *a: calls.append(1) or sort(*a))
     return calls
 
 

@@ -4,15 +4,12 @@ import warnings
 from functools import partial
 
 import torch
-from torch.profiler import ProfilerActivity, profile
 
 from device_checks.bench import BACK_ENDS
 from device_checks.cases import CASES
 from device_checks.layers import SIZES
 from device_checks.samples import sample
-
-# The operators whose results the host must see. Unlike CUDA's waits, they show on any device.
-READS = ("item", "nonzero", "equal", "_unique2", "masked_select", "unique_consecutive")
+from device_checks.tally import Tally
 
 
 def items(bench):
@@ -26,22 +23,8 @@ def count(bench, case, route):
     size = bench.size(route, **SIZES)
     run, _ = case.step(sample(*size), bench.device, route)
     run()  # It compiles kernels and fills the graph's caches.
-    with profile(activities=[ProfilerActivity.CPU]) as profiler:
-        run()
-        bench.wait()
-    events = profiler.events()
-    figures = {
-        "operators": sum(map(_is_outermost_operator, events)),
-        "custom_ops": sum(event.name.startswith("pyg_ctxdiff::") for event in events),
-        "host_reads": sum(event.name.removeprefix("aten::") in READS for event in events),
-    }
+    figures = Tally.of(run).totals()
     return figures | ({"host_syncs": _cuda_syncs(run)} if bench.is_cuda else {})
-
-
-def _is_outermost_operator(event):
-    """Whether it is one of torch's operators, and no part of another."""
-    parent = event.cpu_parent
-    return event.name.startswith("aten::") and not (parent and parent.name.startswith("aten::"))
 
 
 def _cuda_syncs(run):

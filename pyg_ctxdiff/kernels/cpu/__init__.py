@@ -1,6 +1,7 @@
 """The CPU back end: Numba kernels, compiled on first use and cached on disk."""
 
 from pyg_ctxdiff.kernels.cpu.contour import Stencil
+from pyg_ctxdiff.kernels.cpu.descent import Descent
 from pyg_ctxdiff.kernels.cpu.distances import exact_sqdist
 from pyg_ctxdiff.kernels.cpu.one_hop import (
     difference_sum,
@@ -21,7 +22,12 @@ from pyg_ctxdiff.kernels.cpu.two_hop import (
 )
 from pyg_ctxdiff.kernels.protocol import Extras
 
-EXTRAS = Extras(steps_per_check=1, region_force=region_force, contour_stencil=Stencil)
+EXTRAS = Extras(
+    steps_per_check=1,
+    conjugate_gradients=Descent,
+    region_force=region_force,
+    contour_stencil=Stencil,
+)
 
 __all__ = [
     "EXTRAS",

@@ -35,10 +35,10 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, lanes, ir.VectorType(scalar, WIDTH))
 
 
-def _splat(builder: Any, scalar: Any) -> Any:
-    blank = ir.Constant(ir.VectorType(scalar.type, WIDTH), ir.Undefined)
+def splat(builder: Any, scalar: Any, width: int = WIDTH) -> Any:
+    blank = ir.Constant(ir.VectorType(scalar.type, width), ir.Undefined)
     first = builder.insert_element(blank, scalar, _INT(0))
-    return builder.shuffle_vector(first, blank, ir.Constant(ir.VectorType(_INT, WIDTH), None))
+    return builder.shuffle_vector(first, blank, ir.Constant(ir.VectorType(_INT, width), None))
 
 
 def _call(builder: Any, name: str, result: Any, *args: Any, **options: Any) -> Any:
@@ -53,7 +53,7 @@ def _locate(context: Any, builder: Any, signature: Any, args: Any) -> tuple[Any,
     row, column = (context.cast(builder, args[k], signature.args[k], types.intp) for k in (1, 2))
     width = builder.extract_value(matrix.shape, 1)
     address = builder.gep(matrix.data, [builder.add(builder.mul(row, width), column)])
-    remaining = _splat(builder, builder.trunc(builder.sub(width, column), _INT))
+    remaining = splat(builder, builder.trunc(builder.sub(width, column), _INT))
     lane = ir.Constant(remaining.type, list(range(WIDTH)))
     return address, builder.icmp_signed("<", lane, remaining)
 
@@ -116,7 +116,7 @@ def _define_operator(function: Callable[[Any, Any], Any], instruction: str) -> N
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             other = args[1]
             if right != left:
-                other = _splat(builder, context.cast(builder, other, right, left.dtype))
+                other = splat(builder, context.cast(builder, other, right, left.dtype))
             return getattr(builder, instruction)(args[0], other, flags=("contract",))
 
         return left(left, right), generate

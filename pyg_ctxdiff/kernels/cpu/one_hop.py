@@ -8,7 +8,7 @@ from numpy import ndarray
 from torch import Tensor
 
 from pyg_ctxdiff.kernels.cpu.lanes import WIDTH, load, store, total, zeros
-from pyg_ctxdiff.kernels.cpu.launch import inlined, kernel, launch
+from pyg_ctxdiff.kernels.cpu.launch import borrowing_kernel, inlined, launch
 from pyg_ctxdiff.kernels.cpu.order import visiting_order
 from pyg_ctxdiff.kernels.rows import Rows
 
@@ -39,16 +39,16 @@ def edge_max(w: Tensor, rows: Rows) -> Tensor:
 
 def _fill(out: Tensor, function: Callable[..., None], rows: Rows, *inputs: Any) -> Tensor:
     work = len(rows.col) * max(inputs[0].shape[1:].numel(), WIDTH)
-    launch(
-        function, len(rows.ptr) - 1, work, out, *inputs, (visiting_order(inputs[0], rows), *rows)
-    )
+    lists = visiting_order(inputs[0], rows), *rows.lists
+    launch(function, len(rows.ptr) - 1, work, out, *inputs, lists)
     return out
 
 
-@kernel
+@borrowing_kernel
 def _neighbor_sum(start: int, stop: int, out: ndarray, x: ndarray, w: ndarray, rows: Any) -> None:
     order, ptr, col, edge = rows
-    for i in order[start:stop]:
+    for place in range(start, stop):
+        i = order[place]
         for c in range(0, x.shape[1], WIDTH):
             acc = zeros(x)
             for p in range(ptr[i], ptr[i + 1]):
@@ -56,10 +56,11 @@ def _neighbor_sum(start: int, stop: int, out: ndarray, x: ndarray, w: ndarray, r
             store(out, i, c, acc)
 
 
-@kernel
+@borrowing_kernel
 def _difference_sum(start: int, stop: int, out: ndarray, x: ndarray, w: ndarray, rows: Any) -> None:
     order, ptr, col, edge = rows
-    for i in order[start:stop]:
+    for place in range(start, stop):
+        i = order[place]
         for c in range(0, x.shape[1], WIDTH):
             acc, own = zeros(x), load(x, i, c)
             for p in range(ptr[i], ptr[i + 1]):
@@ -67,10 +68,11 @@ def _difference_sum(start: int, stop: int, out: ndarray, x: ndarray, w: ndarray,
             store(out, i, c, acc)
 
 
-@kernel
+@borrowing_kernel
 def _edge_dot(start: int, stop: int, out: ndarray, a: ndarray, b: ndarray, rows: Any) -> None:
     order, ptr, col, edge = rows
-    for i in order[start:stop]:
+    for place in range(start, stop):
+        i = order[place]
         for p in range(ptr[i], ptr[i + 1]):
             acc = load(a, i, 0) * load(b, col[p], 0)
             for c in range(WIDTH, a.shape[1], WIDTH):
@@ -78,28 +80,31 @@ def _edge_dot(start: int, stop: int, out: ndarray, a: ndarray, b: ndarray, rows:
             out[edge[p]] = total(acc)
 
 
-@kernel
+@borrowing_kernel
 def _edge_sqdist(start: int, stop: int, out: ndarray, a: ndarray, b: ndarray, rows: Any) -> None:
     order, ptr, col, edge = rows
-    for i in order[start:stop]:
+    for place in range(start, stop):
+        i = order[place]
         for p in range(ptr[i], ptr[i + 1]):
             out[edge[p]] = sqdist(a, i, b, col[p])
 
 
-@kernel
+@borrowing_kernel
 def _edge_sum(start: int, stop: int, out: ndarray, w: ndarray, rows: Any) -> None:
     order, ptr, _, edge = rows
-    for i in order[start:stop]:
+    for place in range(start, stop):
+        i = order[place]
         acc = 0.0
         for p in range(ptr[i], ptr[i + 1]):
             acc += w[edge[p]]
         out[i] = acc
 
 
-@kernel
+@borrowing_kernel
 def _edge_max(start: int, stop: int, out: ndarray, w: ndarray, rows: Any) -> None:
     order, ptr, _, edge = rows
-    for i in order[start:stop]:
+    for place in range(start, stop):
+        i = order[place]
         largest = w.dtype.type(-math.inf)
         for p in range(ptr[i], ptr[i + 1]):
             largest = w[edge[p]] if w[edge[p]] > largest else largest

@@ -3,7 +3,6 @@
 torch's arctangent alone takes longer than this and the stencil together.
 """
 
-import math
 from typing import Any
 
 import numpy as np
@@ -12,21 +11,10 @@ from torch import Tensor
 
 from pyg_ctxdiff.kernels.cpu.launch import embedded, kernel, launch, reordering_kernel
 from pyg_ctxdiff.kernels.cpu.sweep import HALF, ONE, ZERO
+from pyg_ctxdiff.kernels.scheme import ARCTAN
 
 _BLOCK = 2048
-# arctan(z) / πz as a polynomial in z², to 2e-8 on [0, 1]: Abramowitz and Stegun, 4.4.49.
-_SERIES = (
-    0.0028662257,
-    -0.0161657367,
-    0.0429096138,
-    -0.0752896400,
-    0.1065626393,
-    -0.1420889944,
-    0.1999355085,
-    -0.3333314528,
-    1,
-)
-_ARCTAN = tuple(np.float32(term / math.pi) for term in _SERIES)
+_ARCTAN = tuple(map(np.float32, ARCTAN))
 _FAR = np.float32(32)  # In units of ε. Further from 0, two terms are exact to float32's digits.
 
 

@@ -7,36 +7,40 @@ from numpy import ndarray
 from torch import Tensor
 
 from pyg_ctxdiff.kernels.cpu.lanes import WIDTH
-from pyg_ctxdiff.kernels.cpu.launch import as_array, inlined, kernel, launch
+from pyg_ctxdiff.kernels.cpu.launch import as_array, borrowing_kernel, inlined, kernel, launch
 from pyg_ctxdiff.kernels.cpu.one_hop import sqdist
 from pyg_ctxdiff.kernels.rows import Rows
 
 
 def common_neighbor_sum(a: Tensor, b: Tensor, rows: Rows, reverse: Tensor) -> Tensor:
     out = a.new_empty(len(rows.col))
-    work = len(rows.col) * 8 * WIDTH
-    launch(_common_neighbor_sum, len(rows.ptr) - 1, work, out, a, b, rows, reverse)
+    count, work = len(rows.ptr) - 1, len(rows.col) * 8 * WIDTH
+
+    def run(start: int, stop: int, out: ndarray, *inputs: Any) -> None:
+        _common_neighbor_sum(start, stop, out, np.zeros((count, 2), out.dtype), *inputs)
+
+    launch(run, count, work, out, a, b, *rows.lists, reverse)
     return out
 
 
 def best_match_sum(x: Tensor, rows: Rows) -> Tensor:
     out = x.new_empty(len(rows.col))
-    launch(_best_match_sum, len(x), len(rows.col) * 64 * max(x.size(1), WIDTH), out, x, rows)
+    work = len(rows.col) * 64 * max(x.size(1), WIDTH)
+    launch(_best_match_sum, len(x), work, out, x, rows.lists)
     return out
 
 
 def best_match_sum_backward(x: Tensor, grad: Tensor, rows: Rows) -> Tensor:
     out = x.new_zeros(x.shape)
-    _best_match_sum_backward(*as_array((out, x, grad, rows)))  # Any row may be written: one thread.
+    # Any row may be written, so it takes one thread.
+    _best_match_sum_backward(*as_array((out, x, grad, rows.lists)))
     return out
 
 
-@kernel
-def _common_neighbor_sum(
-    start: int, stop: int, out: ndarray, a: ndarray, b: ndarray, rows: Any, reverse: ndarray
-) -> None:
-    ptr, col, edge = rows
-    dense = np.zeros((len(ptr) - 1, 2), a.dtype)  # Row i of a and of b.
+@borrowing_kernel
+def _common_neighbor_sum(start: int, stop: int, out: ndarray, dense: ndarray, *inputs: Any) -> None:
+    """`dense` starts as zeros, and holds row i of a and of b in turn."""
+    a, b, ptr, col, edge, reverse = inputs
     for i in range(start, stop):
         for p in range(ptr[i], ptr[i + 1]):
             dense[col[p], 0], dense[col[p], 1] = a[edge[p]], b[edge[p]]

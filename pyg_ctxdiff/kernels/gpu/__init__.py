@@ -1,16 +1,19 @@
 """The Triton back end. What it has no kernel for comes from `portable`."""
 
+from pyg_ctxdiff.kernels.gpu.contour import Stencil
+from pyg_ctxdiff.kernels.gpu.descent import Descent
 from pyg_ctxdiff.kernels.gpu.one_hop import (
     difference_sum,
     edge_dot,
     edge_max,
+    edge_softmax,
     edge_sqdist,
     edge_sum,
     neighbor_sum,
 )
 from pyg_ctxdiff.kernels.gpu.sampling import farthest_points
 from pyg_ctxdiff.kernels.gpu.stencil import level_set_step, level_set_step_backward
-from pyg_ctxdiff.kernels.gpu.step import plain_step
+from pyg_ctxdiff.kernels.gpu.step import Step
 from pyg_ctxdiff.kernels.gpu.two_hop import common_neighbor_sum
 from pyg_ctxdiff.kernels.portable import (
     best_match_sum,
@@ -20,7 +23,12 @@ from pyg_ctxdiff.kernels.portable import (
 )
 from pyg_ctxdiff.kernels.protocol import Extras
 
-EXTRAS = Extras(plain_step=plain_step)
+EXTRAS = Extras(
+    edge_softmax=edge_softmax,
+    diffusion_step=Step,
+    conjugate_gradients=Descent,
+    contour_stencil=Stencil,
+)
 
 __all__ = [
     "EXTRAS",

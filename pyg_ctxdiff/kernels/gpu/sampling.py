@@ -3,16 +3,18 @@
 import torch
 import triton
 import triton.language as tl
+from numpy import ndarray
 from torch import Tensor
 
+from pyg_ctxdiff._waits import send
 from pyg_ctxdiff.kernels.gpu.launch import launch
 
 _BLOCK = 1024
 
 
-def farthest_points(x: Tensor, ptr: Tensor, start: Tensor, out_ptr: Tensor) -> Tensor:
+def farthest_points(x: Tensor, ptr: ndarray, start: Tensor, out_ptr: ndarray) -> Tensor:
     out, gap = start.new_empty(int(out_ptr[-1])), x.new_full((len(x),), torch.inf)
-    inputs = gap, x, ptr, start, out_ptr, x.size(1), _BLOCK
+    inputs = gap, x, send(ptr, x.device), start, send(out_ptr, x.device), x.size(1), _BLOCK
     # Fused multiply-adds would round otherwise than the CPU does, and so break ties otherwise.
     launch(_farthest_points, (len(start),), out, *inputs, enable_fp_fusion=False)
     return out

@@ -13,13 +13,19 @@ BLOCK = tl.constexpr(256)
 @triton.jit
 def pixels(size: tl.tuple) -> tuple:
     """This program's indices, which of them are real, and their pixels."""
-    count, depth, height, width = size
     lane = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    i = tl.minimum(lane, count - 1)
+    i = tl.minimum(lane, size[0] - 1)
+    return i, lane < size[0], around(i, size)
+
+
+@triton.jit
+def around(i: tl.tensor, size: tl.tuple) -> tuple:
+    """The pixels with these indices."""
+    _, depth, height, width = size
     left, right = _pair(i, 1, width)
     up, down = _pair(i, width, height)
     front, back = _pair(i, width * height, depth)
-    return i, lane < count, (i, left, right, up, down, front, back)
+    return i, left, right, up, down, front, back
 
 
 @triton.jit

@@ -29,11 +29,11 @@ class Forest(NamedTuple):
     boxes: ndarray
 
 
-def build(x: Tensor, batch: Tensor, num_graphs: int) -> Forest:
+def build(x: Tensor, batch: ndarray, num_graphs: int) -> Forest:
     """Split all nodes of a level at once, each at the median of its widest coordinate."""
-    index = np.argsort(batch.numpy(), kind="stable")
+    index = np.argsort(batch, kind="stable")
     points = np.ascontiguousarray(x.numpy().take(index, axis=0).T, dtype=np.float64)
-    sizes = np.bincount(batch.numpy(), minlength=num_graphs)
+    sizes = np.bincount(batch, minlength=num_graphs)
     start, stop, count, levels = sizes.cumsum() - sizes, sizes.cumsum(), 0, []
     while len(start):
         count, large = count + len(start), stop - start > WIDTH

@@ -3,47 +3,57 @@
 from typing import Any
 
 import numpy as np
+import torch
 from numpy import ndarray
 from torch import Tensor
 
 from pyg_ctxdiff.kernels.cpu.lanes import WIDTH
 from pyg_ctxdiff.kernels.cpu.launch import borrowing_kernel, kernel, launch
 from pyg_ctxdiff.kernels.search.tree import build
-from pyg_ctxdiff.kernels.search.tree_search import DEPTH, box_sqdist, leaf_sqdist
+from pyg_ctxdiff.kernels.search.tree_search import DEPTH, box_sqdist, leaf_sqdist, query_work
 
 _SHORT_LIST = 256  # Up to here, counting each entry's rank vectorises, and beats a sort.
 
 
 def within(
-    x: Tensor, y: Tensor, r: float, batch_x: Tensor, batch_y: Tensor, loop: bool, limit: int
+    x: Tensor, y: Tensor, r: float, batch_x: ndarray, batch_y: ndarray, loop: bool, limit: int
 ) -> Tensor | None:
     num_graphs = int(max(batch_x.max(), batch_y.max())) + 1
     forest = build(x, batch_x, num_graphs)
-    queries = forest if x is y and batch_x.equal(batch_y) else build(y, batch_y, num_graphs)
+    same = x is y and np.array_equal(batch_x, batch_y)
+    queries = forest if same else build(y, batch_y, num_graphs)
     begin, end, lowest, child = queries.nodes.T
     leaves = np.flatnonzero((child == 0) & (begin < end))
     leaves = leaves[begin[leaves].argsort()]
-    roots, ptr = batch_y.numpy()[lowest[leaves]], batch_y.new_zeros(len(y) + 1)
-    search = leaves, roots, queries.points.T.copy(), queries, forest, r * r, loop, limit
-    launch(_search, len(leaves), len(y) << 13, ptr, np.empty(0, np.int64), *search)
+    ptr, work, room = x.new_zeros(len(y) + 1, dtype=torch.long), len(y) * query_work(x), [limit]
+    search = leaves, batch_y[lowest[leaves]], queries.points.T.copy(), queries, forest, r * r, loop
+    launch(_search, len(leaves), work, ptr, np.empty(0, np.int64), np.array(room), *search)
     if ptr.cumsum_(0)[-1] > limit:
         return None
-    edges = batch_y.new_empty(2, int(ptr[-1]))
+    edges = ptr.new_empty(2, int(ptr[-1]))
     if edges.numel():
-        launch(_search, len(leaves), len(y) << 13, ptr, edges[0], *search)
+        work += 64 * edges.numel()
+        launch(_search, len(leaves), work, ptr, edges[0], np.array(room), *search)
         launch(_fill_targets, len(y), 8 * edges.numel(), edges[1], ptr)
     return edges
 
 
 @kernel
-def _search(start: int, stop: int, ptr: ndarray, sources: ndarray, *search: Any) -> None:
-    """List each point's neighbours in `sources`. If that is empty, count them in `ptr` instead."""
-    leaves, roots, y, queries, forest, reach, loop, limit = search
+def _search(
+    start: int, stop: int, ptr: ndarray, sources: ndarray, room: ndarray, *search: Any
+) -> None:
+    """List each point's neighbours in `sources`. If that is empty, count them in `ptr` instead.
+
+    All ranges draw on one `room` for edges. A thread that misses another's draw only stops later.
+    """
+    leaves, roots, y, queries, forest, reach, loop = search
     (_, numbers, nodes, boxes), (_, searched, tree, _) = queries, forest
     near, found = np.empty(len(tree), np.int64), np.empty(len(searched) + 1, np.int64)
-    stack, sqdist, total = np.empty(DEPTH, np.int64), np.empty((1, WIDTH)), 0
+    stack, sqdist = np.empty(DEPTH, np.int64), np.empty((1, WIDTH))
     for slot in range(start, stop):
-        leaf = leaves[slot]
+        if room[0] < 0:
+            return
+        leaf, total = leaves[slot], 0
         nearby = near[: _near_leaves(near, boxes[leaf], roots[slot], forest, reach, stack)]
         for q in range(nodes[leaf, 0], nodes[leaf, 1]):
             i = numbers[q]
@@ -55,8 +65,7 @@ def _search(start: int, stop: int, ptr: ndarray, sources: ndarray, *search: Any)
                 sources[ptr[i] : ptr[i + 1]] = np.sort(found[:size])
             else:
                 _sort_into(sources, ptr[i], found, size)
-        if total > limit:
-            return
+        room[0] -= total
 
 
 @borrowing_kernel

@@ -12,18 +12,22 @@ from pyg_ctxdiff.kernels.cpu.launch import borrowing_kernel, inlined, kernel, la
 from pyg_ctxdiff.kernels.search.tree import build, precedes
 
 DEPTH = 64  # More than any balanced tree has.
-_QUERY_WORK = 1 << 13
 
 
-def nearest(x: Tensor, y: Tensor, k: int, batch_x: Tensor, batch_y: Tensor) -> Tensor:
+def nearest(x: Tensor, y: Tensor, k: int, batch_x: ndarray, batch_y: ndarray) -> Tensor:
     """Each query's `k` nearest points of its own graph, or -1 where the graph has no more."""
-    forest = build(x, batch_x, int(torch.cat([batch_x, batch_y]).max()) + 1)
+    forest = build(x, batch_x, max(batch_x.max(), batch_y.max()) + 1)
     # In the tree's own order, successive queries touch the same leaves.
     order = forest.numbers if x is y else np.arange(len(y))
-    out, queries = batch_x.new_empty(len(y), k), y.numpy().take(order, axis=0).astype(np.float64)
-    roots = batch_y.numpy()[order]
-    launch(_nearest, len(y), _QUERY_WORK * len(y), out, order, queries, roots, forest)
+    out = x.new_empty(len(y), k, dtype=torch.long)
+    queries, work = y.numpy().take(order, axis=0).astype(np.float64), query_work(x) + 4 * k * k
+    launch(_nearest, len(y), work * len(y), out, order, queries, batch_y[order], forest)
     return out
+
+
+def query_work(x: Tensor) -> int:
+    """A query visits about twice as many leaves with each further feature."""
+    return 1 << (10 + max(x.size(1), 3))
 
 
 @inlined

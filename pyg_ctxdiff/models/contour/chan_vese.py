@@ -5,11 +5,13 @@ from itertools import compress
 from typing import Any
 
 import torch
+from numpy import ndarray
 from torch import Tensor
 from torch.nn import Module
 from torch_geometric.data import Data
 
 from pyg_ctxdiff._checks import check_choice, check_count, check_positive
+from pyg_ctxdiff._waits import fetch
 from pyg_ctxdiff.exceptions import ConvergenceWarning, warn
 from pyg_ctxdiff.graph.grid import check_spacing
 from pyg_ctxdiff.models.contour.flow import Flow, many_regions, two_regions
@@ -174,7 +176,7 @@ class ChanVese(Module):
 
     def _evolve(
         self, image: Tensor, stack: Stack, start: Tensor | str | None, may_be_thick: bool = False
-    ) -> tuple[Tensor, Tensor]:
+    ) -> tuple[Tensor, ndarray]:
         """A stack's φ, and which images still move."""
         contours, symmetric = self._pose(image, stack, start), self.lambda1 == self.lambda2
         phi, unsettled = converge(contours, self._flow, self.num_steps, self.tol, symmetric)
@@ -183,7 +185,7 @@ class ChanVese(Module):
             phi = phi.take_along_dim(order, dim=1)
         elif may_be_thick and self.tol and (lost := lost_sheets(phi, contours.guess, stack)).any():
             thick = replace(stack[lost], spacing=_THICK_SLICES)
-            found, unsettled[lost] = self._evolve(image[lost], thick, start)
+            found, unsettled[fetch(lost)[0]] = self._evolve(image[lost], thick, start)
             phi = phi.index_put((lost,), found)
         return phi, unsettled
 

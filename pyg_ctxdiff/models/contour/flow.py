@@ -20,7 +20,8 @@ def two_regions(
     step: LevelSetStep, image: Tensor, mu: Tensor, stack: Stack, lambdas: tuple[float, float]
 ) -> Flow:
     """One φ `[B, 1, *size]`, clipped to [−1, 1] after each step."""
-    pixels, weights = image.transpose(0, 1).flatten(1), image.new_tensor(lambdas)
+    pixels = image.transpose(0, 1).flatten(1)
+    weights = torch.stack([image.new_full((), weight) for weight in lambdas])
     if stencil := _stencil(step, image, mu, stack):
         return lambda phi, count: stack.keep(stencil.descend(phi, pixels, weights, count), -1)
 

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from pyg_ctxdiff._waits import fetch
 from pyg_ctxdiff.models.contour.stack import Stack, ends
 from pyg_ctxdiff.nn.numerics import bound
 
@@ -19,8 +20,8 @@ def clip(image: Tensor, stack: Stack) -> Tensor:
         blocks = blocks.pairs(axis)
     sample, count = _sample(image, stack)
     rank = (2 + count // 500).minimum((count + 1) // 2)
-    low = blocks.min(most).minimum(_smallest(sample, count, rank))
-    high = blocks.max(least).maximum(-_smallest(-sample, count, rank))
+    low, high = _smallest(torch.cat([sample, -sample], dim=1), count, rank).chunk(2, dim=1)
+    low, high = blocks.min(most).minimum(low), blocks.max(least).maximum(-high)
     flat = (high <= low).all(1, keepdim=True)  # Then those values are all that there is to see.
     low, high = stack.min(image).where(flat, low), stack.max(image).where(flat, high)
     low, high = low.where(count > 0, 0), high.where(count > 0, 0)
@@ -53,8 +54,9 @@ def _sample(values: Tensor, stack: Stack) -> tuple[Tensor, Tensor]:
 
 def _smallest(sample: Tensor, count: Tensor, rank: Tensor) -> Tensor:
     """The `rank`-th smallest of the first `count` values, for each image and channel."""
-    most = max(int(rank.max()), 1)
-    if (count < sample.size(2)).any():  # Fill up so that all images want the same rank.
+    ranks, counts = fetch(rank, count)
+    most = int(ranks.max(initial=1))
+    if (counts < sample.size(2)).any():  # Fill up so that all images want the same rank.
         spare = torch.arange(sample.size(2), device=sample.device) - count.flatten(2)
         filler = torch.where(spare < most - rank.flatten(2), -math.inf, math.inf)
         sample = sample.where(spare < 0, filler.to(sample.dtype))

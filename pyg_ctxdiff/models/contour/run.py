@@ -3,9 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 
+import numpy as np
 import torch
+from numpy import ndarray
 from torch import Tensor
 
+from pyg_ctxdiff._waits import fetch, send
 from pyg_ctxdiff.models.contour.flow import Flow
 from pyg_ctxdiff.models.contour.stack import Stack, ends
 from pyg_ctxdiff.models.contour.start import opposes
@@ -43,25 +46,32 @@ def converge(
     num_steps: int,
     tol: float,
     symmetric: bool,
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor, ndarray]:
     """Each φ, and which images still move. `symmetric` says that both sides weigh the same."""
-    rows = torch.arange(len(contours.phi), device=contours.phi.device)
+    rows, device = np.arange(len(contours.phi)), contours.phi.device
     done_rows, done_phis, advance = [], [], None
     while num_steps and len(rows):
         count = min(_STEPS_PER_CHECK, num_steps)
         advance, before, num_steps = advance or flow(contours), contours.phi, num_steps - count
         contours = replace(contours, phi=advance(before, count))
-        vanished, settled = _check(before, contours.phi, contours.stack, tol * count)
-        if num_steps and not settled.any():
-            continue
-        contours, again = _restart(contours, vanished & settled)
-        contours, flipped = _orient(contours, settled | (num_steps == 0))
-        done = (settled & ~again & (~flipped | symmetric)).flatten()
-        done_rows.append(rows[done])
-        done_phis.append(contours.phi[done])
-        rows, contours, advance = rows[~done], contours[~done], None
-    order = torch.cat([*done_rows, rows]).argsort()
-    return torch.cat([*done_phis, contours.phi])[order], order >= len(order) - len(rows)
+        vanished, settled, from_shape = _check(before, contours, tol * count)
+        if (again := vanished & settled & from_shape).any():
+            contours = _restart(contours, again)
+        done = settled & ~again
+        if (ended := (settled | (num_steps == 0)) & from_shape & ~again).any():
+            contours, flipped = _orient(contours, ended)
+            done &= ~flipped | symmetric
+        if done.any():
+            done_rows.append(rows[done])
+            done_phis.append(contours.phi[send(done.nonzero()[0], device)])
+            rows, contours, advance = (
+                rows[~done],
+                contours[send((~done).nonzero()[0], device)],
+                None,
+            )
+    order = np.concatenate([*done_rows, rows]).argsort()
+    phi = torch.cat([*done_phis, contours.phi])[send(order, device)]
+    return phi, order >= len(order) - len(rows)
 
 
 def lost_sheets(phi: Tensor, guess: Tensor, stack: Stack) -> Tensor:
@@ -77,27 +87,28 @@ def lost_sheets(phi: Tensor, guess: Tensor, stack: Stack) -> Tensor:
 
 
 @torch.no_grad()
-def _check(before: Tensor, phi: Tensor, stack: Stack, tol: float) -> tuple[Tensor, Tensor]:
-    """Whether each contour has vanished, and whether that or a mean move within `tol` ends it."""
-    length = sum(stack.pairs(axis).sum(phi.diff(dim=axis).abs_()) for axis in stack.axes(2))
-    still = (stack.sum((phi - before).abs_()) - tol * length).sum(1, keepdim=True) <= 0
-    vanished = ((stack.min(phi) > 0) | (stack.max(phi) <= 0)).all(1, keepdim=True)
-    return vanished, (still | vanished) & (tol > 0)
+def _check(before: Tensor, contours: Contours, tol: float) -> tuple[ndarray, ndarray, ndarray]:
+    """Whether each contour has vanished, whether that or a mean move within `tol` ends it, and
+    whether it started from a shape."""
+    phi, stack = contours.phi, contours.stack
+    lengths = [stack.pairs(axis).sum(phi.diff(dim=axis).abs_()) for axis in stack.axes(2)]
+    terms = stack.sum((phi - before).abs_()), stack.min(phi), stack.max(phi), contours.from_shape
+    move, low, high, from_shape, *parts = fetch(*(t.flatten(1) for t in (*terms, *lengths)))
+    still, vanished = (move - tol * sum(parts)).sum(1) <= 0, ((low > 0) | (high <= 0)).all(1)
+    return np.asarray(vanished), (still | vanished) & (tol > 0), from_shape[:, 0]
 
 
-def _restart(contours: Contours, vanished: Tensor) -> tuple[Contours, Tensor]:
+def _restart(contours: Contours, rows: ndarray) -> Contours:
     """Go to the default start where a shape's contour vanished."""
-    again, phi = vanished & contours.from_shape, contours.phi
-    if again.any():
-        phi = (2 * contours.guess.to(phi.dtype) - 1).where(again, phi)
-        contours = replace(contours, phi=phi, from_shape=contours.from_shape & ~again)
-    return contours, again
+    again = send(rows, contours.phi.device).view_as(contours.from_shape)
+    phi = (2 * contours.guess.to(contours.phi.dtype) - 1).where(again, contours.phi)
+    return replace(contours, phi=phi, from_shape=contours.from_shape & ~again)
 
 
-def _orient(contours: Contours, ended: Tensor) -> tuple[Contours, Tensor]:
+def _orient(contours: Contours, rows: ndarray) -> tuple[Contours, ndarray]:
     """Swap the sides where a start from a shape ended inside out."""
-    flipped, stack, phi = ended & contours.from_shape, contours.stack, contours.phi
-    if flipped.any():
-        flipped &= opposes(phi > 0, contours.guess, stack)
-        contours = replace(contours, phi=stack.keep((-phi).where(flipped, phi), -1))
-    return contours, flipped
+    stack, phi = contours.stack, contours.phi
+    flipped = opposes(phi > 0, contours.guess, stack)
+    flipped &= send(rows, phi.device).view_as(flipped)
+    phi = stack.keep((-phi).where(flipped, phi), -1)
+    return replace(contours, phi=phi), fetch(flipped.flatten())[0]

@@ -2,12 +2,15 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from pyg_ctxdiff._waits import fetch, send
 from pyg_ctxdiff.models.contour.levels import SAMPLE, noise_level
 from pyg_ctxdiff.models.contour.stack import Stack, ends
+from pyg_ctxdiff.ops.steps import add_counts_
 
 _BINS = 128
 _RESOLUTIONS = 5
@@ -54,49 +57,55 @@ def _principal_component(image: Tensor, stack: Stack) -> Tensor:
 @torch.no_grad()
 def _threshold(grey: Tensor, noise: Tensor, stack: Stack) -> tuple[Tensor, Tensor]:
     """The score and bright side of the best threshold of the image at several resolutions."""
-    count, cost = stack.count(grey).flatten(1), _COST_OF_A_CUT * noise.flatten(1).double() ** 2
-    level, coarse, scores, candidates = grey, stack, [count.new_zeros(len(grey)).double()], []
-    for halvings in range(_RESOLUTIONS):
-        gain, cuts, thresholds = _splits(level, coarse)
-        score, index = (gain * count - cost * cuts).max(1, keepdim=True)
-        scores.append(score[:, 0])
-        candidates.append((level, thresholds.gather(1, index).view_as(noise), coarse))
+    levels = [(grey, stack)]
+    for halvings in range(_RESOLUTIONS - 1):
+        level, coarse = levels[-1]
         fine = [axis for axis in coarse.axes(2) if stack.spacing[axis - 2] < 1.5 * 2**halvings]
-        level, coarse = _halve(level, coarse, fine)
+        levels.append(_halve(level, coarse, fine))
+    gain, cuts, thresholds = _splits(levels)
+    count, cost = stack.count(grey).flatten(1), _COST_OF_A_CUT * noise.flatten(1).double() ** 2
+    scores, index = (gain * count - cost * cuts).max(2, keepdim=True)
+    thresholds = thresholds.gather(2, index).view(-1, *noise.shape)
+    best, winner = F.pad(scores[..., 0], (0, 0, 1, 0)).max(0)  # No split at all scores 0.
 
-    best, winner = torch.stack(scores).max(0)
-    bright = torch.zeros_like(grey, dtype=torch.bool)
+    (winners,), bright = fetch(winner), torch.zeros_like(grey, dtype=torch.bool)
     mode = "bilinear" if len(stack.size) == 2 else "trilinear"
-    for number, (level, threshold, coarse) in enumerate(candidates, 1):
-        if len(rows := (winner == number).nonzero()[:, 0]):
-            excess = coarse[rows].keep(level[rows] - threshold[rows])
-            bright[rows] = F.interpolate(excess, stack.size, mode=mode) > 0
+    for number in np.unique(winners[winners > 0]).tolist():
+        (level, coarse), rows = (
+            levels[number - 1],
+            send((winners == number).nonzero()[0], grey.device),
+        )
+        excess = coarse[rows].keep((level - thresholds[number - 1])[rows])
+        bright[rows] = F.interpolate(excess, stack.size, mode=mode) > 0
     return best.view_as(noise), stack.keep(bright)
 
 
-def _splits(grey: Tensor, stack: Stack) -> tuple[Tensor, Tensor, Tensor]:
-    """For each threshold, Otsu's variance between the classes and the number of edges it cuts."""
-    count = stack.count(grey)
-    low = stack.min(grey).where(count > 0, 0)
-    width = (stack.max(grey).double() - low) / (_BINS - 1)
-    width = width.where(width > torch.finfo(grey.dtype).tiny, 1)
-    order = torch.arange(len(grey), dtype=torch.int32, device=grey.device)
-    first = 1 + _BINS * order.view_as(low)  # One histogram serves all. Its bin 0 is the waste bin.
-    bins = (grey - low).div_(width.to(grey.dtype)).add_(0.5).int().add_(first)
+def _splits(levels: list[tuple[Tensor, Stack]]) -> tuple[Tensor, Tensor, Tensor]:
+    """Otsu's variance between classes, the edges cut, and the threshold: `[levels, B, bins]`."""
+    like = levels[0][0]
+    low = torch.stack([stack.min(grey) for grey, stack in levels]).nan_to_num_(posinf=0)
+    width = (torch.stack([stack.max(grey) for grey, stack in levels]).double() - low) / (_BINS - 1)
+    width = width.where(width > torch.finfo(like.dtype).tiny, 1)
+    # One histogram serves all images. Its bin 0 is the waste bin.
+    first = torch.arange(1, 1 + _BINS * len(like), _BINS, dtype=torch.int32, device=like.device)
+    tables = like.new_zeros(len(levels), 2, 1 + _BINS * len(like), dtype=torch.long)
+    more, fewer = tables.new_full((), 1), tables.new_full((), -1)
+    for (grey, stack), (counts, opened), least, step in zip(
+        levels, tables, low, width.to(like.dtype), strict=True
+    ):
+        bins = (grey - least).div_(step).add_(0.5).int().add_(first.view_as(least))
+        add_counts_(counts, stack.keep(bins), more)
+        for axis in stack.axes(2):
+            (a, b), pairs = ends(bins, axis), stack.pairs(axis)
+            add_counts_(opened, pairs.keep(a.minimum(b)), more)
+            add_counts_(opened, pairs.keep(a.maximum(b)), fewer)
 
-    def histogram(bins: Tensor, stack: Stack) -> Tensor:
-        counts = stack.keep(bins).flatten().bincount(minlength=1 + _BINS * len(bins))
-        return counts[1:].view(-1, _BINS)
-
-    opened = torch.zeros(len(grey), _BINS, dtype=torch.long, device=grey.device)
-    for axis in stack.axes(2):
-        (a, b), pairs = ends(bins, axis), stack.pairs(axis)
-        opened += histogram(a.minimum(b), pairs) - histogram(a.maximum(b), pairs)
-    counts, total = histogram(bins, stack).double(), count.flatten(1).clamp(min=1)
-    number, low, width = torch.arange(_BINS, device=grey.device), low.flatten(1), width.flatten(1)
-    share, moment = counts.cumsum(1) / total, (counts * number).cumsum(1) * (width / total)
-    gain = (moment[:, -1:] * share - moment).square() / (share * (1 - share)).clamp(min=1e-300)
-    return gain, opened.cumsum(1), (low + width * (number + 0.5)).to(grey.dtype)
+    counts, opened = tables[..., 1:].unflatten(2, (-1, _BINS)).unbind(1)
+    number, low, width = torch.arange(_BINS, device=like.device), low.flatten(2), width.flatten(2)
+    counts, total = counts.double(), counts.sum(2, keepdim=True).clamp_(min=1)
+    share, moment = counts.cumsum(2) / total, (counts * number).cumsum(2) * (width / total)
+    gain = (moment[..., -1:] * share - moment).square() / (share * (1 - share)).clamp(min=1e-300)
+    return gain, opened.cumsum(2), (low + width * (number + 0.5)).to(like.dtype)
 
 
 def _halve(image: Tensor, stack: Stack, axes: list[int]) -> tuple[Tensor, Stack]:

@@ -32,7 +32,8 @@ class _Odds(NamedTuple):
         """Each group's sum of the scaled rows, or of their squares."""
         blocks = map(torch.square, self.blocks) if squared else self.blocks
         scale = scale.square() if squared else scale
-        return torch.cat([self.groups.sum(block, scale) for block in blocks], dim=1)
+        sums = [self.groups.sum(block, scale) for block in blocks]
+        return sums[0] if len(sums) == 1 else torch.cat(sums, dim=1)
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ class ClassSizes:
         factor = torch.ones_like(self.target)
         for _ in range(6):
             size = odds.sum(odds.row_scale(factor))
-            factor = torch.where(self.target > 0, self.target / size, 1).sqrt_()
+            factor = (self.target / size).nan_to_num_(1).sqrt_()  # A class with no label has 0 / 0.
         return factor.log_()
 
     def _meet(self, odds: _Odds) -> Tensor:

@@ -4,7 +4,6 @@ Steps that end in `_` work in place, so that no more than three `[n, C]` arrays 
 On a sharded graph, `ops`, `flux` and `Groups` do all the exchanging.
 """
 
-from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -14,6 +13,7 @@ from pyg_ctxdiff import ops
 from pyg_ctxdiff.models.label_propagation.balance import ClassSizes
 from pyg_ctxdiff.models.label_propagation.problem import Problem
 from pyg_ctxdiff.models.label_propagation.settings import PropagationSettings
+from pyg_ctxdiff.nn.messages import Flux
 from pyg_ctxdiff.nn.numerics import normalize_rows
 from pyg_ctxdiff.nn.poisson.solver import PoissonSystem, column_blocks
 
@@ -22,7 +22,7 @@ class Flow:
     """The steps on one problem. Building it takes the first two: context and sources.
 
     Args:
-        flux: Maps `f=` and edge weights `weight=` to Σ_j w_ij (f_i − f_j).
+        layer: Its `propagate` maps `f=` and edge weights `weight=` to Σ_j w_ij (f_i − f_j).
         resting: The diffusivity of a constant f.
     """
 
@@ -31,13 +31,14 @@ class Flow:
         problem: Problem,
         sizes: ClassSizes,
         settings: PropagationSettings,
-        flux: Callable[..., Tensor],
+        layer: Flux,
         tol: float,
         max_iter: int,
         resting: Tensor,
     ) -> None:
         self.tol, self.max_iter = tol, max_iter
-        self.problem, self.sizes, self.settings, self.flux = problem, sizes, settings, flux
+        self.problem, self.sizes, self.settings = problem, sizes, settings
+        self.flux, self.fused = partial(layer.propagate, problem.part.graph), layer.uses_kernels
         self.graph, self.components = problem.part.graph, problem.part.components
         self.weight = self._restore_degrees(resting + settings.floor)
         self.context = self.weight * (resting + settings.floor)
@@ -63,6 +64,7 @@ class Flow:
             self.tol,
             self.max_iter,
             reach=components.max(hops)[:, None] + 1,
+            fused=self.fused,
         )
         status = system.solve_(f, self._source_columns)
         mean = components.sum(f, degree) / components.sum(degree)[:, None]

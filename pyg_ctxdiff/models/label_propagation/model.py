@@ -291,8 +291,7 @@ class ContextLabelPropagation(Flux):
             if self.method == "paper":
                 scores, state = self._paper(problem, sizes, pos)
                 return Outcome(complete(scores), state)
-            flux = partial(self.propagate, problem.part.graph)
-            flow = partial(Flow, problem, sizes, self.settings, flux, self.tol, self.max_iter)
+            flow = partial(Flow, problem, sizes, self.settings, self, self.tol, self.max_iter)
             limit = 1 if self.diffusivity is None else self.settings.warm_limit
             if warm and old and (resumed := resume(problem, flow, old, limit)):
                 return Outcome(complete(resumed[0]), resumed[1])
@@ -363,9 +362,8 @@ class ContextLabelPropagation(Flux):
     def _warn(self, result: PropagationResult, inputs: Inputs) -> None:
         halo = inputs.graph.halo
         own = result.labels[: None if halo is None else halo.num_own]
-        unreached, count = reduced(
-            torch.stack([(own < 0).sum(), own.new_tensor(len(own))]), halo
-        ).tolist()
+        counts = torch.stack([(own < 0).sum(), own.new_full((), len(own))])
+        unreached, count = reduced(counts, halo).tolist()
         if not result.converged and self.method == "poisson":
             message = f"The solver did not converge in {self.max_iter} iterations"
             warn(f"{message}; raise 'max_iter' or 'tol'", ConvergenceWarning)

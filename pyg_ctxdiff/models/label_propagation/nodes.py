@@ -15,7 +15,9 @@ class Nodes:
 
     def __init__(self, like: Tensor, halo: Halo | None) -> None:
         self._halo, self._own = halo, len(like) if halo is None else halo.num_own
-        self.count = int(reduced(torch.tensor(self._own, device=like.device), halo))
+        self.count = self._own
+        if halo is not None:
+            self.count = int(reduced(torch.tensor(self._own, device=like.device), halo))
 
     def sum(self, values: Tensor) -> Tensor:
         return reduced(values[: self._own].sum(0), self._halo)

@@ -81,11 +81,12 @@ def split(
     found = reach(graph, labels.nodes)
     last = found.num_components  # It stands for all components without a label.
     component = found.component.where(found.component >= 0, last)
-    counts = Groups(component, last + 1, graph.halo).among(labels.nodes).sum(labels.rows)
+    counts = Groups.of(labels.nodes, component, last + 1, graph.halo).sum(labels.rows)
     num_present = (counts > 0).sum(1)
     contested = num_present > 1
     settled = best_class(counts).where(num_present == 1, -1)[component]
-    if not contested.any():
+    numbers = contested.nonzero()[:, 0]
+    if len(numbers) == 0:
         return settled, None
 
     mask = contested[component]
@@ -94,7 +95,7 @@ def split(
     else:
         nodes, graph, weight = _extract(graph, weight, mask, found, labels)
         index = (contested.cumsum(0) - 1)[component[nodes]]
-        components = Groups(index, int(contested.sum()), graph.halo)
+        components = Groups(index, len(numbers), graph.halo)
         part = Part(nodes, graph, _rescale(weight, graph, components), weight, components)
 
     given = torch.full_like(component, -1)
@@ -103,7 +104,7 @@ def split(
     given, hops = given[part.nodes[labelled]], found.hops[part.nodes].to(weight.dtype)
     rows, label_weight = labels.rows[given], labels.weight[given]
     return settled, Problem(
-        part, labelled, rows, label_weight, labels.classes, counts[contested], hops
+        part, labelled, rows, label_weight, labels.classes, counts[numbers], hops
     )
 
 
@@ -114,8 +115,8 @@ def assemble(
     every = torch.arange(len(settled), device=settled.device)
     if problem is not None and scores is not None and torch.equal(problem.part.nodes, every):
         return scores
-    out, nodes = labels.rows.new_zeros(len(settled), len(labels.classes)), (settled >= 0).nonzero()
-    out[nodes, settled[nodes]] = 1
+    out = labels.rows.new_zeros(len(settled), len(labels.classes))
+    torch.eq(settled[:, None], torch.arange(out.size(1), device=out.device), out=out)
     if problem is not None and scores is not None:
         out[problem.part.nodes] = scores
     return out

@@ -1,13 +1,14 @@
 from __future__ import annotations
 
 import torch
+from numpy import ndarray
 from torch import Tensor
 from torch.nn import Linear, ReLU, Sequential
 from torch_geometric.nn import BatchNorm
 from torch_geometric.nn.inits import reset
 
 from pyg_ctxdiff._features import widen
-from pyg_ctxdiff.graph import knn
+from pyg_ctxdiff.graph.neighbors import neighbors
 from pyg_ctxdiff.graph.sampling import sample
 from pyg_ctxdiff.models.point_cloud.blocks import gather_max
 from pyg_ctxdiff.nn.base import FusedMessagePassing
@@ -37,10 +38,13 @@ class NeighborEmbedding(FusedMessagePassing):
         for module in (self.offset, self.centre, self.mlp):
             reset(module)
 
-    def forward(self, x: Tensor, pos: Tensor, batch: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the centres' features and indices."""
-        centres = sample(pos, batch, self.ratio, "random" if self.training else "outermost")
-        edges = knn(pos, pos[centres], self.k, batch, batch[centres])
+    def forward(self, x: Tensor, pos: Tensor, batch: ndarray) -> tuple[Tensor, Tensor, ndarray]:
+        """Return the centres' features, indices and clouds."""
+        points = widen(pos.detach())
+        centres, clouds = sample(
+            points, batch, self.ratio, "random" if self.training else "outermost"
+        )
+        edges = neighbors(points.contiguous(), points[centres], self.k, batch, clouds)
         f = torch.cat([x, pos.to(x.dtype)], dim=1)
         own = self.centre(f[centres])
         h = widen(self.offset(f))
@@ -48,7 +52,7 @@ class NeighborEmbedding(FusedMessagePassing):
             pooled = gather_max(h, edges[0], edges[1], len(centres)) - h[centres]
         else:
             pooled = self.propagate(edges, h=(h, h[centres]))
-        return self.mlp(pooled.to(own.dtype) + own), centres
+        return self.mlp(pooled.to(own.dtype) + own), centres, clouds
 
     def message(self, h_i: Tensor, h_j: Tensor) -> Tensor:
         return h_j - h_i

@@ -3,23 +3,26 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import torch
+from numpy import ndarray
 from torch import Tensor
 from torch.nn import Dropout, LayerNorm, Linear, Module, ModuleList, ReLU, Sequential
 from torch_geometric.data import Data
 from torch_geometric.nn.inits import reset
 
 from pyg_ctxdiff._checks import (
-    check_batch,
     check_choice,
     check_count,
     check_data,
     check_positive,
     count_graphs,
+    read_batches,
 )
-from pyg_ctxdiff._features import check_dtype, check_features
+from pyg_ctxdiff._features import check_dtype, check_features, widen
+from pyg_ctxdiff._waits import one_wait, send
 from pyg_ctxdiff.exceptions import warn_unused
-from pyg_ctxdiff.graph import Graph, complete_graph, knn_interpolate, prepare, radius_graph
-from pyg_ctxdiff.graph.within import MAX_EDGES
+from pyg_ctxdiff.graph import Graph, complete_graph, knn_interpolate
+from pyg_ctxdiff.graph.adjacency import prepare_for
+from pyg_ctxdiff.graph.within import MAX_EDGES, search
 from pyg_ctxdiff.models.point_cloud.blocks import OffsetTMD, pool
 from pyg_ctxdiff.models.point_cloud.embedding import NeighborEmbedding
 from pyg_ctxdiff.nn import OffsetAttention
@@ -52,6 +55,7 @@ class _Embedded(NamedTuple):
     centres: Tensor
     x: Tensor
     graph: Graph
+    num_clouds: int
 
 
 class PointCloudTransformer(Module):
@@ -140,12 +144,13 @@ class PointCloudTransformer(Module):
         self, pos: Tensor | Data, batch: Tensor | None = None, *, x: Tensor | None = None
     ) -> Tensor:
         num_clouds = getattr(pos, "num_graphs", None)
-        pos, batch, first, centres, x, graph = self._embed(pos, batch, x)
+        pos, batch, first, centres, x, graph, count = self._embed(pos, batch, x)
         features = [x]
-        for layer in self.layers:
-            features.append(layer(features[-1], graph))
+        with one_wait():
+            for layer in self.layers:
+                features.append(layer(features[-1], graph))
         x = self.join(torch.cat(features, dim=1))
-        clouds = pool(x, batch[centres], num_clouds or count_graphs(batch))
+        clouds = pool(x, batch[centres], num_clouds or count)
         if self.head == "cloud":
             return self.classify(clouds)
         local = knn_interpolate(x, pos[centres], pos, batch[centres], batch)
@@ -161,7 +166,7 @@ class PointCloudTransformer(Module):
         check_data(data)
         if self.mixer != "attention":
             raise ValueError(f"a model with mixer={self.mixer!r} has no attention weights")
-        pos, batch, _, centres, x, graph = self._embed(data, None, None)
+        pos, batch, _, centres, x, graph, _ = self._embed(data, None, None)
         weights = []
         for layer in self.layers:
             x, (_, alpha) = layer(x, graph, return_attention_weights=True)
@@ -174,11 +179,14 @@ class PointCloudTransformer(Module):
         if isinstance(pos, Data):
             batch = pos.batch if batch is None else batch
             pos, x = pos.pos, pos.x if x is None and self.in_channels else x
-        pos = inputs = check_features("pos", pos, 3)
+        with one_wait():
+            pos = inputs = check_features("pos", pos, 3)
+            if self.in_channels or x is not None:
+                x = check_features("x", x, self.in_channels, pos.device)
+            (clouds,) = read_batches(pos.device, batch=(batch, len(pos)))
         check_dtype("pos", pos, self.embed)
-        batch = check_batch("batch", batch, len(pos), pos.device)
-        if self.in_channels or x is not None:
-            x = check_features("x", x, self.in_channels, pos.device)
+        batch, num_clouds = send(clouds, pos.device), count_graphs(clouds)
+        if x is not None:
             if len(x) != len(pos):
                 raise ValueError(f"'x' must have {len(pos)} rows, as 'pos' has (got {len(x)})")
             check_dtype("x", x, self.embed)
@@ -187,19 +195,20 @@ class PointCloudTransformer(Module):
         first = x = self.embed(inputs)
         centres = torch.arange(len(pos), device=pos.device)
         for stage in self.stages:
-            x, kept = stage(x, pos[centres], batch[centres])
+            x, kept, clouds = stage(x, pos[centres], clouds)
             centres = centres[kept]
-        return _Embedded(pos, batch, first, centres, x, self._graph(pos[centres], batch[centres]))
+        graph = self._graph(widen(pos.detach()[centres]), clouds)
+        return _Embedded(pos, batch, first, centres, x, graph, num_clouds)
 
-    def _graph(self, pos: Tensor, batch: Tensor) -> Graph:
+    def _graph(self, pos: Tensor, batch: ndarray) -> Graph:
         try:
             if self.radius is None:
-                edges = complete_graph(batch, loop=True, max_edges=self.max_edges)
+                edges = complete_graph(send(batch, pos.device), loop=True, max_edges=self.max_edges)
             else:
-                edges = radius_graph(pos, self.radius, batch, loop=True, max_edges=self.max_edges)
+                edges = search(pos, None, self.radius, batch, batch, True, None, self.max_edges)
         except ValueError as error:
             raise ValueError(
                 f"'radius' = {self.radius} gives more than {self.max_edges:,} edges; lower it, "
                 "pass fewer points at once, or raise 'max_edges'"
             ) from error
-        return prepare(edges, len(pos))
+        return prepare_for(pos, edges)

@@ -10,6 +10,7 @@ from torch import Tensor
 from pyg_ctxdiff._checks import check_count, check_edge_values, check_positive, require_range
 from pyg_ctxdiff._devices import rounds_products
 from pyg_ctxdiff._features import check_points
+from pyg_ctxdiff._waits import one_wait
 from pyg_ctxdiff.exceptions import InputWarning, warn
 from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, edge_weights, prepare_for, require_simple
 from pyg_ctxdiff.graph.derived import neighbor_lists
@@ -87,10 +88,12 @@ class ConsistentDiffusivity(FusedMessagePassing):
         self, pos: Tensor, edge_index: Adjacency, edge_weight: Tensor | None, diffusivity: Tensor
     ) -> MetricFit:
         """Return the frames and the metrics beside the diffusivities. Called like `forward`."""
-        x = check_points("pos", pos)
-        graph = prepare_for(x, edge_index)
-        q = check_edge_values("diffusivity", diffusivity, x, graph.num_edges)
-        fit = self._on(x, graph, edge_weights(graph, edge_weight, x))(q)
+        with one_wait():
+            x = check_points("pos", pos)
+            graph = prepare_for(x, edge_index)
+            q = check_edge_values("diffusivity", diffusivity, x, graph.num_edges)
+            w = edge_weights(graph, edge_weight, x)
+        fit = self._on(x, graph, w)(q)
         dtype = pos.dtype if pos.is_floating_point() else x.dtype
         return MetricFit(fit.frames.to(x.dtype), fit.metrics.to(x.dtype), fit.diffusivity.to(dtype))
 
@@ -119,7 +122,8 @@ class ConsistentDiffusivity(FusedMessagePassing):
     @torch.compiler.disable
     def _on(self, pos: Tensor | None, graph: Graph, w: Tensor) -> Callable[[Tensor], MetricFit]:
         """Find the frames once, and return the fit as a function of q."""
-        x = self._check(pos, w, graph)
+        with one_wait():
+            x = self._check(pos, w, graph)
         if len(w) and (w == 1).all() and not torch.equal(*x[graph.edge_index[:, 0]]):
             warn(
                 "A consistent diffusivity changes nothing where 'edge_weight' is 1; "

@@ -12,8 +12,9 @@ from pyg_ctxdiff import ops
 from pyg_ctxdiff._checks import check_batch, check_count, check_positive, check_share
 from pyg_ctxdiff._features import widen
 from pyg_ctxdiff._foreign import has_forward_hooks
+from pyg_ctxdiff._waits import one_wait
 from pyg_ctxdiff.exceptions import warn_unused
-from pyg_ctxdiff.graph.adjacency import Adjacency, Graph
+from pyg_ctxdiff.graph.adjacency import Adjacency
 from pyg_ctxdiff.nn.diffusion.checkpoint import State, checkpointed_loop
 from pyg_ctxdiff.nn.diffusion.consistent import ConsistentDiffusivity
 from pyg_ctxdiff.nn.diffusion.plain import PlainDiffusivity
@@ -24,9 +25,10 @@ from pyg_ctxdiff.nn.diffusion.resolver import (
     resolve_diffusivity,
     warn_if_closed_by,
 )
+from pyg_ctxdiff.nn.diffusion.smooth import SmoothDiffusivity
 from pyg_ctxdiff.nn.diffusion.substeps import plan_substeps
 from pyg_ctxdiff.nn.messages import Flux
-from pyg_ctxdiff.ops.steps import plain_step
+from pyg_ctxdiff.ops.steps import diffusion_step
 
 
 class ContextDiffusion(Flux):
@@ -181,12 +183,13 @@ class ContextDiffusion(Flux):
         keep_weights: bool = False,
     ) -> tuple[Callable[[int, Tensor, Tensor], State], Tensor, Tensor]:
         """Check the input. Return the step, and the values and weights w q that it starts from."""
-        x, graph, w = self.read(f, edge_index, edge_weight, name="f")
+        with one_wait():
+            x, graph, w = self.read(f, edge_index, edge_weight, name="f")
+            if batch is not None:
+                batch = check_batch("batch", batch, x.size(0), x.device)
+            warn_if_closed_by(self.diffusivity, x, graph)
         warn_unused("without 'consistent'", pos=pos is not None and self.consistent is None)
-        if batch is not None:
-            batch = check_batch("batch", batch, x.size(0), x.device)
         q = bind(self.diffusivity, self.consistent, graph, w, pos, batch)
-        warn_if_closed_by(self.diffusivity, x, graph)
         rate = self.step_size * ops.inverse_degree(w, graph)
         safe = self._step_size <= 1 and is_bounded(self.diffusivity) and self.consistent is None
         start = x
@@ -194,29 +197,35 @@ class ContextDiffusion(Flux):
         def restart(x: Tensor) -> Tensor:
             return x.lerp(start, self.teleport) if self.teleport else x
 
-        if safe and not keep_weights and (kernel := self._one_kernel(x, w, rate, graph)):
-            return lambda index, x, wq: (restart(kernel(x)), wq), x, w
-
-        def step(index: int, x: Tensor, wq: Tensor) -> State:
-            if self.diffusivity is not None and index % (self.update_every or self.num_steps) == 0:
-                wq = w * q(x)
+        def move(x: Tensor, wq: Tensor) -> Tensor:
             shares = [rate] if safe else plan_substeps(rate, ops.edge_sum(wq, graph), batch)
             for share in shares:
                 flux = self.propagate(graph, f=x, weight=wq)
                 x = torch.addcmul(x, share[:, None], flux, value=-1)
-            return restart(x), wq
+            return x
+
+        if safe and not keep_weights and (terms := self._whole_step()):
+            whole = diffusion_step(x, w, rate, *terms, graph, lambda x: move(x, w * q(x)))
+            if whole is not None:
+                return lambda index, x, wq: (restart(whole(x)), wq), x, w
+
+        def step(index: int, x: Tensor, wq: Tensor) -> State:
+            if self.diffusivity is not None and index % (self.update_every or self.num_steps) == 0:
+                wq = w * q(x)
+            return restart(move(x, wq)), wq
 
         return step, x, w
 
-    def _one_kernel(
-        self, x: Tensor, w: Tensor, rate: Tensor, graph: Graph
-    ) -> Callable[[Tensor], Tensor] | None:
-        """A kernel for a whole step, if there is one and nothing needs to see its parts."""
+    def _whole_step(self) -> tuple[float | Tensor | None, bool] | None:
+        """σ and whether q is smooth, if kernels know the step and nothing must see its parts."""
         q = self.diffusivity
-        if not (isinstance(q, PlainDiffusivity) and not q.relative and self.update_every == 1):
+        if q is None:
+            return (None, False) if self.uses_kernels else None
+        if not isinstance(q, (PlainDiffusivity, SmoothDiffusivity)) or q.relative:
             return None
         unseen = self.uses_kernels and q.uses_kernels and not has_forward_hooks(q)
-        return plain_step(x, w, rate, q.sigma, graph) if unseen else None
+        known = unseen and self.update_every == 1
+        return (q.sigma, isinstance(q, SmoothDiffusivity)) if known else None
 
     def _reset_step_size(self) -> None:
         if self.step_logit is not None:

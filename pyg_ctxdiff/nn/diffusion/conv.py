@@ -8,6 +8,7 @@ from torch_geometric.nn import Linear
 from pyg_ctxdiff import ops
 from pyg_ctxdiff._checks import check_count
 from pyg_ctxdiff._features import widen
+from pyg_ctxdiff._waits import one_wait
 from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, edge_weights
 from pyg_ctxdiff.nn.base import FusedMessagePassing
 from pyg_ctxdiff.nn.numerics import gaussian
@@ -77,8 +78,9 @@ class ContextDiffusionConv(FusedMessagePassing):
         *,
         return_diffusivity: bool = False,
     ) -> Tensor | tuple[Tensor, Tensor]:
-        source, target, graph = self.read_pair(x, edge_index)
-        w = edge_weights(graph, edge_weight, widen(target[:0]))
+        with one_wait():
+            source, target, graph = self.read_pair(x, edge_index)
+            w = edge_weights(graph, edge_weight, widen(target[:0]))
         maps = (self.own, target), (self.neighbor, source)
         keys = (self.target_key, target), (self.source_key, source)
         if self._is_lazy():

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pyg_ctxdiff._checks import check_batch, check_finite
 from pyg_ctxdiff._features import as_matrix, widen
+from pyg_ctxdiff._waits import one_wait
 from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, prepare_for
 from pyg_ctxdiff.nn.diffusion.width import check_sigma, mean_over_edges
 from pyg_ctxdiff.nn.messages import SquaredDistance
@@ -74,11 +75,12 @@ class Diffusivity(SquaredDistance):
         batch: Tensor | None = None,
         _trusted: bool = False,
     ) -> Tensor:
-        x = as_matrix("f", f)
-        if not _trusted:  # A step loop has checked its values once, and must not synchronise.
-            x = check_finite("f", x)
-            batch = None if batch is None else check_batch("batch", batch, len(x), x.device)
-        graph = prepare_for(x, edge_index)
+        with one_wait():
+            x = as_matrix("f", f)
+            if not _trusted:  # A step loop has checked its values once, and must not synchronise.
+                x = check_finite("f", x)
+                batch = None if batch is None else check_batch("batch", batch, len(x), x.device)
+            graph = prepare_for(x, edge_index)
         sqdist = self.edge_updater(graph, x=x)
         if self.relative:
             sqdist = sqdist.clamp(max=torch.finfo(sqdist.dtype).max / 2**40)  # A finite sum.

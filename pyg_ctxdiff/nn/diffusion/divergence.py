@@ -5,6 +5,7 @@ from torch import Tensor
 from pyg_ctxdiff import ops
 from pyg_ctxdiff._checks import check_finite
 from pyg_ctxdiff._features import as_matrix
+from pyg_ctxdiff._waits import one_wait
 from pyg_ctxdiff.graph.adjacency import Adjacency, edge_weights, infer_num_nodes, prepare
 from pyg_ctxdiff.nn.base import FusedMessagePassing
 from pyg_ctxdiff.nn.numerics import safe_sqrt
@@ -41,14 +42,17 @@ class GraphDivergence(FusedMessagePassing):
         *,
         num_nodes: int | None = None,
     ) -> Tensor:
-        s = check_finite("flux", as_matrix("flux", flux))
-        graph = prepare(edge_index, infer_num_nodes(edge_index) if num_nodes is None else num_nodes)
-        if s.size(0) != graph.num_edges or s.device != graph.edge_index.device:
-            raise ValueError(
-                f"'flux' must have a row for each of the {graph.num_edges} edges, on their device "
-                f"(got {s.size(0)} rows on {s.device})"
+        with one_wait():
+            s = check_finite("flux", as_matrix("flux", flux))
+            graph = prepare(
+                edge_index, infer_num_nodes(edge_index) if num_nodes is None else num_nodes
             )
-        w = edge_weights(graph, edge_weight, s)
+            if s.size(0) != graph.num_edges or s.device != graph.edge_index.device:
+                raise ValueError(
+                    f"'flux' must have a row for each of the {graph.num_edges} edges, "
+                    f"on their device (got {s.size(0)} rows on {s.device})"
+                )
+            w = edge_weights(graph, edge_weight, s)
         s = safe_sqrt(w)[:, None] * s
         outgoing = self.propagate(graph.transpose(), s=s)
         incoming = self.propagate(graph, s=s)

@@ -4,6 +4,7 @@ from torch import Tensor
 
 from pyg_ctxdiff import ops
 from pyg_ctxdiff._checks import check_edge_values
+from pyg_ctxdiff._waits import one_wait
 from pyg_ctxdiff.graph.adjacency import Adjacency
 from pyg_ctxdiff.nn.messages import Flux
 
@@ -43,9 +44,10 @@ class AnisotropicLaplacian(Flux):
         edge_weight: Tensor | None = None,
         diffusivity: Tensor | None = None,
     ) -> Tensor:
-        x, graph, w = self.read(f, edge_index, edge_weight, name="f")
-        wq = w
-        if diffusivity is not None:
-            wq = w * check_edge_values("diffusivity", diffusivity, x, graph.num_edges)
+        with one_wait():
+            x, graph, w = self.read(f, edge_index, edge_weight, name="f")
+            wq = w
+            if diffusivity is not None:
+                wq = w * check_edge_values("diffusivity", diffusivity, x, graph.num_edges)
         flux = self.propagate(graph, f=x, weight=wq)
         return (flux * ops.inverse_degree(w, graph)[:, None]).view(f.shape).to(f.dtype)

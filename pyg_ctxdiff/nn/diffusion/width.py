@@ -2,16 +2,17 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from pyg_ctxdiff import ops
 from pyg_ctxdiff._checks import check_positive
 from pyg_ctxdiff._foreign import is_transformed
+from pyg_ctxdiff._waits import when_read
 from pyg_ctxdiff.exceptions import InputWarning, warn
 from pyg_ctxdiff.graph import Graph, prepare
 from pyg_ctxdiff.graph.halo import reduced
-from pyg_ctxdiff.nn.numerics import gaussian
 
 _SAMPLE = 256
 _CLOSED = 1e-4  # A mean similarity below this moves next to nothing.
@@ -46,12 +47,17 @@ def warn_if_closed(f: Tensor, graph: Graph, sigma: float | Tensor) -> None:
     """Look at a sample of the edges, and warn if a fixed σ closes them."""
     if torch.compiler.is_compiling() or is_transformed():
         return
-    with torch.no_grad():
-        source, target = graph.edge_index[:, :: -(-graph.num_edges // _SAMPLE) or 1]
-        sqdist, counted = (f[source] - f[target]).square().sum(1), source != target
-        if (gaussian(sqdist, sigma) * counted).sum() < _CLOSED * counted.sum():
+
+    def judge(ends: np.ndarray, sqdist: np.ndarray, width: Any = sigma) -> None:
+        logits = sqdist[ends[0] != ends[1]].astype(float).clip(max=1e200) / -(float(width) ** 2)
+        if np.exp(logits).sum() < _CLOSED * len(logits):
             warn(
-                f"'sigma' = {float(sigma):.3g} closes the edges, since 'f' differs far more across "
+                f"'sigma' = {float(width):.3g} closes the edges, since 'f' differs far more across "
                 "them, so next to nothing diffuses; use sigma='auto', or a larger number",
                 InputWarning,
             )
+
+    if graph.num_edges:
+        ends = graph.edge_index[:, :: -(-graph.num_edges // _SAMPLE)].contiguous()
+        sqdist = torch.sub(*f.detach()[ends]).square_().sum(1)
+        when_read(judge, ends, sqdist, *([sigma] if isinstance(sigma, Tensor) else []))

@@ -9,6 +9,7 @@ from torch_geometric.nn.inits import reset
 from pyg_ctxdiff import ops
 from pyg_ctxdiff._checks import check_count, check_edge_values
 from pyg_ctxdiff._features import check_dtype, check_features, widen
+from pyg_ctxdiff._waits import one_wait
 from pyg_ctxdiff.exceptions import warn_unused
 from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, prepare_for
 from pyg_ctxdiff.graph.derived import pairs
@@ -72,11 +73,12 @@ class EdgeLabelUpdate(FusedMessagePassing):
         reset(self.nn)
 
     def forward(self, x: Tensor, edge_index: Adjacency, edge_attr: Tensor) -> Tensor:
-        x = check_features("x", x, self.channels)
-        if self._default_nn:
-            check_dtype("x", x, self.nn)
-        graph, like = prepare_for(x, edge_index), widen(x[:0])
-        edge_attr = check_edge_values("edge_attr", edge_attr, like, graph.num_edges, 2)
+        with one_wait():
+            x = check_features("x", x, self.channels)
+            if self._default_nn:
+                check_dtype("x", x, self.nn)
+            graph, like = prepare_for(x, edge_index), widen(x[:0])
+            edge_attr = check_edge_values("edge_attr", edge_attr, like, graph.num_edges, 2)
         same, different = edge_attr.unbind(1)
         logit = self.edge_updater(graph, x=x).to(like.dtype)
         same, different = _reweigh(same, logit, graph), _reweigh(different, -logit, graph)

@@ -9,6 +9,7 @@ from torch_geometric.nn.inits import reset
 from pyg_ctxdiff import ops
 from pyg_ctxdiff._checks import check_edge_values
 from pyg_ctxdiff._features import check_features, widen
+from pyg_ctxdiff._waits import one_wait
 from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, prepare_for
 from pyg_ctxdiff.nn.base import FusedMessagePassing
 
@@ -53,10 +54,13 @@ class EdgeNormalizedConv(FusedMessagePassing):
         reset(self.nn)
 
     def forward(self, x: Tensor, edge_index: Adjacency, edge_attr: Tensor) -> Tensor:
-        x = check_features("x", x)
-        values = widen(x)
-        graph = prepare_for(values, edge_index)
-        channels = check_edge_values("edge_attr", edge_attr, values, graph.num_edges, 2).unbind(1)
+        with one_wait():
+            x = check_features("x", x)
+            values = widen(x)
+            graph = prepare_for(values, edge_index)
+            channels = check_edge_values("edge_attr", edge_attr, values, graph.num_edges, 2).unbind(
+                1
+            )
         means = [self._mean(values, e, graph).to(x.dtype) for e in channels]
         return self.nn(torch.cat([x, *means] if self.root else means, dim=1))
 

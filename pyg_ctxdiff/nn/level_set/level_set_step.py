@@ -10,6 +10,7 @@ from torch_geometric.nn.inits import reset
 
 from pyg_ctxdiff import ops
 from pyg_ctxdiff._checks import check_choice, check_positive
+from pyg_ctxdiff._waits import one_wait
 from pyg_ctxdiff.graph import Graph
 from pyg_ctxdiff.graph.adjacency import Adjacency
 from pyg_ctxdiff.nn.explain import refuse_edge_mask
@@ -94,7 +95,8 @@ class LevelSetStep(SquaredDistance):
         lambda2: float | Tensor = 1.0,
     ) -> Tensor:
         refuse_edge_mask(self, edge_index)
-        wide, mu, *terms = check_inputs(phi, x, mu, lambda1, lambda2)
+        with one_wait():
+            wide, mu, *terms = check_inputs(phi, x, mu, lambda1, lambda2)
         domain = check_domain(wide, edge_index, grid_shape, batch, self.uses_kernels)
         return self._advance(wide, mu, Regions(domain, *terms)).to(phi.dtype)
 

@@ -144,9 +144,8 @@ class PoissonPropagation(Flux):
             # A start that is worse than 0 would leave its rounding errors in the result.
             energy = graphs.dot(f, flux(f=f).addcmul_(leak[:, None], f).sub_(b, alpha=2))
             f = f.where(graphs.spread(energy < 0), 0)
-        system = PoissonSystem(
-            lambda f: flux(f=f), graph, w, leak, inverse, graphs, self.tol, self.max_iter
-        )
+        terms = graph, w, leak, inverse, graphs, self.tol, self.max_iter
+        system = PoissonSystem(lambda f: flux(f=f), *terms, fused=self.uses_kernels)
         with torch.autocast(b.device.type, enabled=False):
             _, converged = system.solve_(
                 f, lambda columns: b[:, columns].clone(memory_format=torch.contiguous_format)

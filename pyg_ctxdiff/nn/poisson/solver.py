@@ -1,20 +1,23 @@
 """Conjugate gradients on every group of nodes at once."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from pyg_ctxdiff._devices import widest
 from pyg_ctxdiff._foreign import is_transformed
+from pyg_ctxdiff._waits import fetch, send
 from pyg_ctxdiff.graph import Graph
 from pyg_ctxdiff.graph.groups import Groups
+from pyg_ctxdiff.nn.poisson.descent import LANES, Descent
 from pyg_ctxdiff.nn.poisson.multilevel import Level
-from pyg_ctxdiff.ops.steps import steps_per_check
+from pyg_ctxdiff.ops.steps import ConjugateGradients, conjugate_gradients, steps_per_check
 
-_LANES = 16  # The CPU's kernels take this many columns at once.
 _MOST_BLOCKS = 7
 _PATIENCE = 100  # A multilevel solve, with its set-up, costs about so many plain iterations.
 _SLIGHT_LEAK = 1e-9  # Of the degree. With less, f can be so smooth that float32 loses its slope.
@@ -22,7 +25,7 @@ _SLIGHT_LEAK = 1e-9  # Of the degree. With less, f can be so smooth that float32
 
 def column_blocks(values: Tensor) -> list[slice]:
     """Cut many columns into blocks, whose temporaries are small and stay in the cache."""
-    width = _LANES * max(-(-values.size(1) // (_LANES * _MOST_BLOCKS)), 1)
+    width = LANES * max(-(-values.size(1) // (LANES * _MOST_BLOCKS)), 1)
     return [slice(first, first + width) for first in range(0, values.size(1), width)]
 
 
@@ -42,6 +45,7 @@ class PoissonSystem:
         inverse_degree: The preconditioner of the plain iterations `[N]`.
         groups: Sets of nodes that no edge joins.
         reach: How many edges the flow must travel, for each group `[G, 1]`.
+        fused: Whether a back end's own steps may stand in for those that call `flux`.
     """
 
     flux: Callable[[Tensor], Tensor]
@@ -53,6 +57,7 @@ class PoissonSystem:
     tol: float
     max_iter: int
     reach: Tensor | int = 0
+    fused: bool = False
 
     def solve_(self, f: Tensor, sources: Callable[[slice], Tensor]) -> tuple[int, bool]:
         """Improve `f` in place, a block of columns at a time, so that the solver's vectors
@@ -77,47 +82,49 @@ class PoissonSystem:
         return Level(self.graph, weight, leak, groups)
 
     def _iterate(self, f: Tensor, b: Tensor) -> tuple[int, bool]:
-        scale, reach = self.groups.dot(b, b), torch.as_tensor(self.reach, device=f.device)
+        scale = self.groups.dot(b, b)
         residual = b.sub_(self.flux(f)).addcmul_(self.leak[:, None], f, value=-1)
         patience = self.max_iter if self.graph.halo or is_transformed() else _PATIENCE
-        far = (scale > 0) & (reach > patience) & (patience < self.max_iter)
-        count, slow = self._plain(f, residual, scale * ~far, reach, min(patience, self.max_iter))
-        active = slow | far
-        if count < self.max_iter and active.any():
-            more, active = self._multilevel(f, residual, scale * active, self.max_iter - count)
-            count += more
-        return count, not active.any()
+        far = (scale > 0) & (self.reach > (patience if patience < self.max_iter else math.inf))
+        count, active = self._plain(f, residual, scale, far, min(patience, self.max_iter))
+        if count == self.max_iter or not active.any():
+            return count, not active.any()
+        scale = scale * send(active[:, None], f.device)
+        more, unsolved = self._multilevel(f, residual, scale, self.max_iter - count)
+        return count + more, not unsolved.any()
 
     def _plain(
-        self, f: Tensor, residual: Tensor, scale: Tensor, reach: Tensor, limit: int
-    ) -> tuple[int, Tensor]:
-        """Iterate on the groups with a `scale` ‖b‖². Return the count, and those not yet done."""
-        groups, check_every = self.groups, steps_per_check(f)
-        leak, inverse = self.leak[:, None], self.inverse_degree[:, None]
-        if f.size(1) < _LANES:  # Broadcasting a column over short rows is slow.
-            leak, inverse = leak.expand_as(f).contiguous(), inverse.expand_as(f).contiguous()
-        goal, noise = self.tol**2 * scale, (8 * torch.finfo(f.dtype).eps) ** 2 * scale
+        self, f: Tensor, residual: Tensor, scale: Tensor, far: Tensor, limit: int
+    ) -> tuple[int, np.ndarray]:
+        """Iterate on the groups that have a `scale` ‖b‖² and are not too `far` for it.
 
-        direction = residual * inverse
-        energy = groups.dot(residual, direction)
-        active = scale > 0
-        for iteration in range(limit + 1):
-            error = groups.dot(residual, residual)
-            active &= error > torch.where(reach > iteration, noise, goal)
-            if iteration == limit or (iteration % check_every == 0 and not active.any()):
-                break
-            change = self.flux(direction).addcmul_(leak, direction)
-            curvature = groups.dot(direction, change)
-            active &= energy.minimum(curvature) > 0  # Huge weights let them underflow.
-            step = groups.spread(torch.where(active, energy / curvature, 0))
-            f.addcmul_(direction, step)
-            residual.addcmul_(change, step, value=-1)
-            descent = torch.mul(residual, inverse, out=change)
-            previous, energy = energy, groups.dot(residual, descent)
-            momentum = groups.spread(torch.where(active, energy / previous, 0))
-            torch.addcmul(descent, direction, momentum, out=direction)
-            del change, descent
-        return iteration, active
+        Return the number of steps, and which groups are not yet done.
+        """
+        noise = min(8 * torch.finfo(f.dtype).eps, self.tol)
+        scale = scale.where((scale > 0) & ~far, torch.inf)
+        early, late = noise**2 * scale, self.tol**2 * scale
+        descent, check_every = self._descent(f, residual), steps_per_check(f)
+        taken, count, size = 0, 0, 2 * check_every
+        if check_every == 1:  # On the CPU, only the kernel's idle steps are free.
+            size = 1 if isinstance(descent, Descent) else limit
+        while True:
+            size = min(size, limit - taken)
+            steps = torch.arange(taken, taken + size + 1, device=f.device)[:, None, None]
+            goals = torch.where(self.reach > steps, early, late)
+            log, goal, skipped = fetch(descent.advance(goals[:-1]), goals[-1, :, 0], far[:, 0])
+            errors, lengths = log.reshape(size, 2, -1).swapaxes(0, 1)
+            taken, count = taken + size, count + int((lengths > 0).any(1).sum())
+            active = (errors[-1] > goal) & (lengths[-1] > 0)
+            if taken == limit or not active.any():
+                return count, active | skipped
+            if check_every > 1:
+                size = _steps_left(errors[:, active], goal[active], check_every)
+
+    def _descent(self, f: Tensor, residual: Tensor) -> Descent | ConjugateGradients:
+        terms, whole = (self.leak, self.inverse_degree), None
+        if self.fused and len(self.groups.size) == 1:
+            whole = conjugate_gradients(f, residual, self.weight, *terms, self.graph)
+        return whole or Descent(f, residual, self.flux, *terms, self.groups)
 
     def _multilevel(
         self, f: Tensor, residual: Tensor, scale: Tensor, limit: int
@@ -136,3 +143,11 @@ class PoissonSystem:
                 break
         f.copy_(found)
         return count, unsolved
+
+
+def _steps_left(errors: np.ndarray, goal: np.ndarray, usual: int) -> int:
+    """How many steps the slowest group needs, if its error keeps falling as it has."""
+    with np.errstate(all="ignore"):
+        rate = np.log(errors[0] / errors[-1]) / (len(errors) - 1)
+        needed = np.where(rate > 0, np.log(errors[-1] / goal) / rate, np.inf).max()
+    return int(np.fmin(1.2 * needed + 2, 4 * usual))

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from pyg_ctxdiff.nn.diffusion.metric.objective import Objective, project
+from pyg_ctxdiff.ops.steps import steps_per_check
 
 
 def convex_start(objective: Objective, prior: Tensor) -> Tensor:
@@ -49,7 +50,7 @@ def gauss_newton(objective: Objective, m: Tensor, tol: float, max_iter: int) -> 
     p, rounding = part.restore(root @ root.mT), 4 * torch.finfo(m.dtype).eps
     loss = part.loss(p)
     damping, active = torch.full_like(loss, 1e-2), torch.ones_like(loss, dtype=torch.bool)
-    for _ in range(max_iter):
+    for count in range(1, max_iter + 1):
         gradient = part.gradient(p)
         hessian = part.hessian(root, 2 * p.square(), project(gradient))
         diagonal = hessian.diagonal(dim1=1, dim2=2)
@@ -65,6 +66,8 @@ def gauss_newton(objective: Objective, m: Tensor, tol: float, max_iter: int) -> 
         damping = (damping * torch.where(better, 0.25, 5.0)).clamp(min=1e-9)
         active &= _dot(step, slope) > tol**2 * loss + rounding**2
 
+        if count % steps_per_check(m):
+            continue
         left = active.nonzero()[:, 0]
         if len(left) == 0:
             break

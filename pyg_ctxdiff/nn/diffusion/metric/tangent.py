@@ -3,10 +3,13 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from pyg_ctxdiff._devices import on_host_if_limited
+from pyg_ctxdiff._waits import fetch, send
+from pyg_ctxdiff.ops.steps import steps_per_check
 
 _BLOCK = 1 << 22  # The most numbers in a temporary, unless a single node needs more.
 _MOST_NODES = 1 << 14  # CUDA's batched eigensolver takes no huge batch.
@@ -54,9 +57,13 @@ def tangent_patches(pos: Tensor, lists: tuple[Tensor, Tensor, Tensor], dim: int)
 
 def _blocks(degree: Tensor, dim: int, channels: int) -> Iterator[tuple[Tensor, int]]:
     """Yield nodes, and a width above their degrees. Widths grow by a third, to bound padding."""
-    width, below, most = max(dim, 4), 0, int(degree.max()) if len(degree) else -1
+    (counts,), width, below = fetch(degree), max(dim, 4), 0
+    most, spare = counts.max(initial=-1), 0 if steps_per_check(degree) == 1 else _BLOCK // channels
     while below <= most:
-        nodes = ((degree >= below) & (degree < width)).nonzero()[:, 0]
+        # On a device, a block's launches cost more than a good deal of padding.
+        while width <= most and np.maximum(width - counts[counts >= below], 0).sum() < spare:
+            width += width // 3
+        nodes = send(np.flatnonzero((counts >= below) & (counts < width)), degree.device)
         size = min(max(_BLOCK // (width * channels + dim**4), 1), _MOST_NODES)
         yield from ((part, width) for part in nodes.split(size) if len(part))
         below, width = width, width + width // 3

@@ -1,0 +1,75 @@
+"""Sizes that cannot fit, and long calls that Ctrl-C must stop."""
+
+import itertools
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from pyg_ctxdiff import _checks
+from pyg_ctxdiff.graph import fps, grid_graph, knn_graph, radius_graph
+from pyg_ctxdiff.kernels.cpu import launch
+from tests import reference
+
+TOO_LARGE = """
+import resource, psutil, torch
+from pyg_ctxdiff import graph, models, nn
+x, edges, y = torch.rand(100_000, 3), torch.tensor([[0], [1]]), torch.arange(100_000) % 2
+resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**30, -1))
+for call in [
+    lambda: graph.knn_graph(x, 10**9),
+    lambda: graph.knn(x, x[:50_000], 10**9),
+    lambda: nn.KNNAffinity(10**9)(x),
+    lambda: models.ContextLabelPropagation()(y, edges, num_classes=10**6),
+    lambda: graph.grid_graph((20_000, 20_000)),
+    lambda: graph.prepare(edges, 2 * 10**9),
+    lambda: nn.GraphDivergence()(torch.ones(1), edges * 10**9),
+]:
+    try:
+        call()
+    except ValueError as error:
+        print(error)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory is Linux's")
+def test_sizes_that_cannot_fit_are_refused_under_a_cap_on_memory():
+    errors = subprocess.check_output([sys.executable, "-c", TOO_LARGE], text=True).splitlines()
+    sizes = [error.split("would take ")[1].split(" GB")[0] for error in errors]
+    assert sizes == ["240.0", "120.0", "240.0", "400.0", "25.6", "32.0", "16.0"]
+
+
+def test_the_limit_can_be_moved(monkeypatch):
+    size = grid_graph((30, 40, 5), 2).nbytes
+    monkeypatch.setattr(_checks, "MAX_GB", (size + 1) / 1e9)
+    assert grid_graph((30, 40, 5), 2).nbytes == size
+    monkeypatch.setattr(_checks, "MAX_GB", (size - 1) / 1e9)
+    with pytest.raises(ValueError, match=f"{size // 16:,} edges.*PYG_CTXDIFF_MAX_GB"):
+        grid_graph((30, 40, 5), 2)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_an_interruption_leaves_the_other_ranges_undone(threads, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    counter, sizes = itertools.count(), []
+
+    def function(start, stop):
+        sizes.append(stop - start)
+        if next(counter) == 3:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        launch.launch(function, 10**9, 10**8 * launch.WORK_PER_RANGE)
+    assert set(sizes) == {10}
+    assert len(sizes) < 10**7
+
+
+def test_short_ranges_change_no_result(monkeypatch):
+    x, batch = torch.rand(400, 3), torch.randint(3, (400,))
+    expected = fps(x, batch, random_start=False), radius_graph(x, 0.2)
+    monkeypatch.setattr(launch, "WORK_PER_RANGE", 10_000)
+    monkeypatch.setattr("pyg_ctxdiff.kernels.cpu.sampling.WORK_PER_RANGE", 10_000)
+    assert torch.equal(fps(x, batch, random_start=False), expected[0])
+    assert torch.equal(radius_graph(x, 0.2), expected[1])
+    assert torch.equal(knn_graph(x, 4), reference.knn_graph(x, 4))
