@@ -19,7 +19,7 @@ BUDGETS = {
     "10 plain steps": (300, 1, 40),
     "10 smooth steps": (600, 1, 80),
     "OffsetAttention": (65, 1, 40),
-    "Label propagation": (3300, 20, 1400),
+    "Label propagation": (2900, 20, 1250),
     "ConsistentDiffusivity": (3400, 17, None),
     "PointCloudTransformer": (3000, 6, 600),
     "ChanVese": (1100, 8, 450),
@@ -35,8 +35,8 @@ BUDGETS = {
     "EdgeLabelUpdate": (160, 1, None),
     "EdgeNormalizedConv": (75, 1, None),
     "LevelSetStep": (275, 5, None),
-    "PoissonPropagation": (2000, 8, None),
-    "Label propagation with features": (4400, 42, None),
+    "PoissonPropagation": (2000, 9, None),
+    "Label propagation with features": (4000, 42, None),
     "Label propagation on a path": (4400, 70, None),
     "KNNAffinity": (130, 6, None),
     "knn_graph": (30, 1, None),
@@ -44,7 +44,7 @@ BUDGETS = {
     "fps": (350, 1, None),
     "FewShotEGNN": (950, 16, None),
     "DeepActiveContour": (1600, 13, None),
-    "ScribbleSegmentation": (5000, 55, None),
+    "ScribbleSegmentation": (4800, 60, None),
 }
 
 

@@ -19,7 +19,10 @@ from pyg_ctxdiff.kernels import dispatch
 
 
 def calls(triton=False):
-    """Functions without arguments, by name. Layers get a prepared graph, and the peers edges."""
+    """Functions without arguments, by name. Layers get a prepared graph, and the peers edges.
+
+    Triton's interpreter is slow, so it gets smaller inputs where its counts do not depend on size.
+    """
     torch.manual_seed(0)
     num_nodes = 500
     features, y = blobs(num_nodes, 32, num_classes=4)
@@ -28,7 +31,7 @@ def calls(triton=False):
     pos = torch.randn(num_nodes, 8)
     mesh, affinity = nn.KNNAffinity(10)(pos)
     q = nn.PlainDiffusivity(0.5)(pos[:, 0].sin(), mesh).requires_grad_()
-    size = 32 if triton else 1024  # Its sampling is one launch at any size, and slow to interpret.
+    size = 32 if triton else 1024
     clouds = torch.rand(4 * size, 3), torch.arange(4).repeat_interleave(size)
     image = 0.5 * torch.randn(4, 1, 64, 64)
     image[..., 16:40, 20:50] += 1
@@ -39,7 +42,8 @@ def calls(triton=False):
     propagate, y = models.ContextLabelPropagation(), few_labels(y, 2)
 
     def steps(diffusivity, **options):
-        return partial(nn.ContextDiffusion(diffusivity, num_steps=10, **options), x, graph, w)
+        inputs = (x[:50], small, w[: small.num_edges]) if triton else (x, graph, w)
+        return partial(nn.ContextDiffusion(diffusivity, num_steps=10, **options), *inputs)
 
     return {
         "10 isotropic steps": steps(None),

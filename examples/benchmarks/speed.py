@@ -137,6 +137,23 @@ def search_space():
     race("Exact kNN, 1M × 3", lambda: knn_graph(x, 10), rivals, 3)
 
 
+def search_ties():
+    x = torch.randn(20_000, 32)
+    kinds = {
+        "Random": x,
+        "Bits": (x > 0).float(),
+        "Rare bits": (x > 1.5).float(),
+        "Four one-hot codes": torch.eye(8)[torch.randint(8, (len(x), 4))].flatten(1),
+        "100 distinct rows": x[torch.randint(100, (len(x),))],
+        "Half of the rows 0": x * (x[:, :1] > 0),
+        "Rare bits, times 0.3": 0.3 * (x > 1.5),
+    }
+    times = [common.seconds(partial(knn_graph, rows, 10), 9) for rows in kinds.values()]
+    common.header("Exact kNN, 20k × 32", "ms", "Times random")
+    for name, time in zip(kinds, times, strict=True):
+        common.row(name, 1e3 * time, time / times[0])
+
+
 def first_call():
     with tempfile.TemporaryDirectory() as cache:
         environment = os.environ | {"NUMBA_CACHE_DIR": cache}
@@ -154,6 +171,7 @@ if __name__ == "__main__":
     own_layer()
     search_images(folder)
     search_space()
+    search_ties()
     warm_start(folder)
     print()
     first_call()

@@ -14,7 +14,7 @@ WAITING = {
     *("_unique2", "unique_dim", "unique_consecutive", "_linalg_eigh", "_linalg_check_errors"),
 }
 COPIES = ("tolist", "numpy", "new_tensor")  # Methods that no operator stands for on the CPU.
-IDLE = {"empty", "empty_like", "empty_strided", "new_empty", "_unsafe_view"}
+IDLE = {"empty", "empty_like", "empty_strided", "new_empty", "_unsafe_view", "squeeze_"}
 
 
 class Tally(TorchDispatchMode):

@@ -150,4 +150,4 @@ def _steps_left(errors: np.ndarray, goal: np.ndarray, usual: int) -> int:
     with np.errstate(all="ignore"):
         rate = np.log(errors[0] / errors[-1]) / (len(errors) - 1)
         needed = np.where(rate > 0, np.log(errors[-1] / goal) / rate, np.inf).max()
-    return int(np.fmin(1.2 * needed + 2, 4 * usual))
+    return int(np.fmin(needed + 3, 2 * usual))
