@@ -56,13 +56,20 @@ def test_label_in_rounds(run):
 @pytest.mark.parametrize(
     "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
 )
-def test_the_docs_run_and_their_links_resolve(page, run):
+def test_the_docs_run_and_their_links_resolve(page, run, capsys):
     text = page.read_text(encoding="utf-8")
     for target in re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", text):
         assert (page.parent / target).exists()
     with torch.device("cpu"):
         snippets = map(textwrap.dedent, re.findall(r"```python\n(.*?)```", text, re.DOTALL))
         exec("\n".join(snippets), {"__name__": "__main__"})
+    if page.name.startswith("tutorial"):  # The output is as shown, but for rounding in training.
+        shown, printed = (
+            "".join(re.findall(r"```text\n(.*?)```", text, re.DOTALL)),
+            capsys.readouterr().out,
+        )
+        assert re.sub(r"\d+%", "", printed) == re.sub(r"\d+%", "", shown)
+        assert percentages(printed) == pytest.approx(percentages(shown), abs=3)
 
 
 @pytest.mark.slow
