@@ -17,7 +17,10 @@ from pyg_ctxdiff._waits import fetch, when_read
 # Numbers of graphs or classes may exceed the number of nodes only up to this. Each takes memory.
 MOST_UNUSED = 1 << 16
 # The most memory that a size among the arguments may ask for.
-MAX_GB = float(os.environ.get("PYG_CTXDIFF_MAX_GB", 8))
+try:
+    MAX_GB = float(os.environ.get("PYG_CTXDIFF_MAX_GB", 8))
+except ValueError as error:
+    raise ValueError("PYG_CTXDIFF_MAX_GB must be a number, such as 16") from error
 # The tags of a custom op that reads values on the host, and so must stay out of CUDA graphs.
 READS_ON_HOST = (torch.Tag.cudagraph_unsafe,)
 

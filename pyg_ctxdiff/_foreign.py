@@ -23,6 +23,11 @@ def is_transformed() -> bool:
     return forward_mode or torch._C._are_functorch_transforms_active()
 
 
+def is_batched(grad: Tensor) -> bool:
+    """Whether a backward pass carries several gradients at once, as with `is_grads_batched`."""
+    return torch._C._functorch.is_legacy_batchedtensor(grad)
+
+
 def has_forward_hooks(module: Module) -> bool:
     return len(module._forward_pre_hooks) + len(module._forward_hooks) > 0
 

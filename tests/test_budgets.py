@@ -108,8 +108,12 @@ def test_the_tally_sees_what_it_should(launches):
 def test_steps_on_a_prepared_graph_can_be_captured(name, learned, launches, device, monkeypatch):
     """On CUDA they are. Elsewhere they must do without the waits that a capture forbids."""
     (edges, w), x = graphs.random_graph(20, 60), torch.rand(20, 3).requires_grad_()
-    layer = nn.ContextDiffusion(name, num_steps=3, learn_step_size=learned)
-    step, results = partial(layer, x, prepare(edges, 20), w.float()), []
+    options = {"sigma": "auto"} if learned and name else {}
+    layer = nn.ContextDiffusion(name, num_steps=3, learn_step_size=learned, **options)
+    step, results = (
+        partial(layer, x, prepare(edges, 20), w.float(), batch=torch.zeros(20).long()),
+        [],
+    )
 
     def run():
         results.append(torch.autograd.grad(step().square().sum(), x))

@@ -76,3 +76,11 @@ def test_a_kernel_without_entry_points_serves_other_kernels():
     assert numba.njit(lambda x: inner(x))(1) == 2
     assert "cfunc" not in (code := inner.inspect_llvm(inner.signatures[0]))
     assert "cpython" not in code
+
+
+@pytest.mark.parametrize("batched", [False, True])
+def test_batched_gradients_are_seen(batched):
+    x, seen = torch.ones(2, requires_grad=True), []
+    (y := x * 2).register_hook(lambda grad: seen.append(_foreign.is_batched(grad)))
+    torch.autograd.grad(y, x, torch.eye(2) if batched else torch.ones(2), is_grads_batched=batched)
+    assert seen == [batched]

@@ -16,10 +16,12 @@ TOO_LARGE = """
 import resource, psutil, torch
 from pyg_ctxdiff import graph, models, nn
 x, edges, y = torch.rand(100_000, 3), torch.tensor([[0], [1]]), torch.arange(100_000) % 2
+sparse = x.to_sparse()
 resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**30, -1))
 for call in [
     lambda: graph.knn_graph(x, 10**9),
     lambda: graph.knn(x, x[:50_000], 10**9),
+    lambda: graph.knn(sparse, sparse, 10**9),
     lambda: nn.KNNAffinity(10**9)(x),
     lambda: models.ContextLabelPropagation()(y, edges, num_classes=10**6),
     lambda: graph.grid_graph((20_000, 20_000)),
@@ -37,7 +39,7 @@ for call in [
 def test_sizes_that_cannot_fit_are_refused_under_a_cap_on_memory():
     errors = subprocess.check_output([sys.executable, "-c", TOO_LARGE], text=True).splitlines()
     sizes = [error.split("would take ")[1].split(" GB")[0] for error in errors]
-    assert sizes == ["240.0", "120.0", "240.0", "400.0", "25.6", "32.0", "16.0"]
+    assert sizes == ["240.0", "120.0", "240.0", "240.0", "400.0", "25.6", "32.0", "16.0"]
 
 
 def test_the_limit_can_be_moved(monkeypatch):

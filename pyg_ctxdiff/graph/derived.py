@@ -5,7 +5,7 @@ from torch import Tensor
 
 from pyg_ctxdiff._foreign import is_transformed
 from pyg_ctxdiff.graph.adjacency import Graph, kept, prepare_for
-from pyg_ctxdiff.kernels import CSR, common_neighbor_sum, edge_sum
+from pyg_ctxdiff.kernels import CSR, common_neighbor_sum, edge_sum, sort_edges
 from pyg_ctxdiff.kernels.dispatch import on_cpu
 from pyg_ctxdiff.kernels.portable.two_hop import list_corners
 
@@ -64,6 +64,15 @@ def with_loops(graph: Graph) -> tuple[Graph, Tensor | None]:
         looped = add(torch.arange(graph.num_nodes, device=graph.edge_index.device))
         return looped, torch.nn.functional.pad(has_loop(), (graph.num_edges, 0))
     return kept(graph, "looped", add_missing) or graph, None
+
+
+def gathering(head: Tensor) -> Graph:
+    """The graph with an edge from each node to its `head`, which is in range. It makes no wait."""
+    edges = torch.stack([torch.arange(len(head), device=head.device), head])
+    if torch.compiler.is_compiling() or is_transformed() or on_cpu(head):
+        return prepare_for(head, edges)
+    ptr, col, edge, ends = sort_edges(edges, len(head), False)
+    return Graph(edges, len(head), None, CSR(ptr, col, edge, False, ends).cut(), False)
 
 
 def degrees(graph: Graph) -> Tensor:

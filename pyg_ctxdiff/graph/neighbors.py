@@ -12,7 +12,7 @@ from pyg_ctxdiff._devices import on_host_if_limited
 from pyg_ctxdiff._features import check_points, check_sparse, is_sparse
 from pyg_ctxdiff._waits import one_wait, send
 from pyg_ctxdiff.kernels.dispatch import backend
-from pyg_ctxdiff.kernels.search import nearest, sparse
+from pyg_ctxdiff.kernels.search import check_lists, nearest, sparse
 
 
 @torch.compiler.disable
@@ -84,6 +84,7 @@ def knn(
     k = check_count("k", k)
     x, y, *graphs = check_two_sets(x, y, batch_x, batch_y, may_be_sparse=True)
     if x.is_sparse:
+        check_lists(min(k, len(x)), len(y))
         index, sqdist = sparse.nearest(x, y, k, cosine)
         edges = _to_edges(index, np.full(len(index), index.size(1)))
         return (edges, sqdist.flatten()) if return_sqdist else edges

@@ -63,9 +63,12 @@ class CSR(NamedTuple):
 
     def with_runs(self) -> "CSR":
         """Cut the lists of any hubs. It waits for the device, and so runs postponed checks."""
+        degree = self.ptr.diff()
+        return self.cut() if degree.numel() and fetch(degree.max())[0] > LONGEST_RUN else self
+
+    def cut(self) -> "CSR":
+        """Cut the lists into runs, whether or not there is a hub."""
         degree, (_, size) = self.ptr.diff(), self.ptr.shape
-        if degree.numel() == 0 or fetch(degree.max())[0] <= LONGEST_RUN:
-            return self
         counts = (degree + LONGEST_RUN - 1).div_(LONGEST_RUN, rounding_mode="floor")
         first_run = torch.nn.functional.pad(counts.cumsum(1, dtype=torch.int32), (1, 0))
         # No graph has more runs than this. The spare ones are empty, and come last.

@@ -65,7 +65,7 @@ def diffusion_step(
     if scale is not None:
         scale = scale.to(x.dtype) if isinstance(scale, Tensor) else x.new_full((), scale)
     step = make(w.detach(), rate.detach(), scale, smooth, csr.rows(), csr.t().rows())
-    return lambda x: WholeStep.apply(x, step, in_parts)
+    return lambda x: WholeStep.apply(x, w.detach(), step, in_parts)
 
 
 def conjugate_gradients(

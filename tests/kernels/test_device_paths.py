@@ -1,6 +1,7 @@
 """What only devices run: whole steps, the runs of hubs, and listed triangles."""
 
 import pickle
+from functools import partial
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ from torch.autograd import gradgradcheck
 from torch.testing import assert_close
 
 from pyg_ctxdiff import kernels, nn, ops
+from pyg_ctxdiff.exceptions import InputWarning
 from pyg_ctxdiff.graph import Graph, prepare
 from pyg_ctxdiff.kernels import csr, dispatch, portable
 from tests import graphs, reference
@@ -90,3 +92,34 @@ def test_a_graph_that_was_pickled_without_its_ends(turned):
         ops.edge_dot(x, 1 - x, pickle.loads(pickle.dumps(old))),
         (x[target] * (1 - x[source])).sum(1),
     )
+
+
+@pytest.mark.parametrize("name", [None, "plain", "smooth"])
+def test_batched_gradients_of_a_whole_step(name):
+    layer, edges = nn.ContextDiffusion(name, num_steps=1), graphs.random_graph(4, 8)[0]
+    step, f = partial(layer, edge_index=edges), torch.rand(4, 1).double()
+    assert_close(*(torch.autograd.functional.jacobian(step, f, vectorize=v) for v in (True, False)))
+
+
+def test_weights_that_change_before_the_backward_pass_are_noticed():
+    (edges, w), f = graphs.random_graph(6, 12), torch.rand(6, 2).double().requires_grad_()
+    out = nn.ContextDiffusion("plain", num_steps=1)(f, edges, w)
+    w.mul_(2)
+    with pytest.raises(RuntimeError, match="inplace"):
+        out.sum().backward()
+
+
+def test_closed_edges_between_huge_values_pass_no_gradient():
+    f = (1e19 * torch.arange(4.0)).requires_grad_()
+    with pytest.warns(InputWarning, match="closes"):
+        out = nn.ContextDiffusion("plain", num_steps=1)(f, graphs.path(4))
+    grad = 1e20 * torch.arange(1.0, 5)
+    assert_close(torch.autograd.grad(out, f, grad)[0], grad)
+
+
+def test_an_automatic_sigma_is_that_of_each_graph_alone(monkeypatch):
+    monkeypatch.setattr(csr, "LONGEST_RUN", 4)
+    layer, edges = nn.PlainDiffusivity("auto"), graphs.path(9)
+    f = torch.rand(2, 9).double() * torch.tensor([[1], [50]])
+    found = layer(f.flatten(), torch.cat([edges, edges + 9], 1), batch=torch.arange(18) // 9)
+    assert_close(found, torch.cat([layer(part, edges) for part in f]))

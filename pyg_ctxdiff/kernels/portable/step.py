@@ -52,7 +52,7 @@ class Step:
         pull = grad.index_select(0, self._rows.targets).mul_(self._share[:, None])
         slope = (pull * d).sum(1)
         slope = slope if self._context is None else self._context.backward(slope, *saved)
-        slope.mul_(torch.threshold(saved[0], _FLOORED, 0)).mul_(self._scale)
+        slope.mul_(saved[0]).masked_fill_(saved[0] <= _FLOORED, 0).mul_(self._scale)
         pull.mul_(saved[-1][:, None]).addcmul_(d, slope[:, None], value=2)
         return sum_of_edges(pull, self._turned).sub_(sum_of_edges(pull, self._rows)).add_(grad)
 

@@ -28,7 +28,7 @@ def nearest(
     batches = _consecutive(batch_x, batch_y)
     size = np.bincount(batches[0], minlength=batches[1].max() + 1)[batches[1]]
     k = min(k, int(size.max()))
-    check_size(f"'k' gives {k:,} neighbours to each of {len(y):,} points", 24 * k * len(y))
+    check_lists(k, len(y))
     search = table.nearest if not on_cpu(x) and table.suits(x, *batches) else products.nearest
     if on_cpu(x) and x.size(1) <= _TREE_FEATURES:
         from pyg_ctxdiff.kernels.search.tree_search import nearest as search
@@ -51,6 +51,10 @@ def within(
         from pyg_ctxdiff.kernels.search.tree_radius import within as search
     with torch.autocast(x.device.type, enabled=False):
         return search(x, y, r, *batches, bool(loop), min(limit, 2**62))
+
+
+def check_lists(k: int, count: int) -> None:
+    check_size(f"so many neighbours make {count:,} lists of {k:,}", 24 * k * count)
 
 
 def _consecutive(batch_x: ndarray, batch_y: ndarray) -> tuple[ndarray, ndarray]:

@@ -33,7 +33,7 @@ def within(
 ) -> Tensor | None:
     parts, total = [x.new_empty(2, 0, dtype=torch.long)], 0
     for table, rows_x, rows_y in _tables(x, y, batch_x, batch_y):
-        near = (table <= r * r) & (rows_y >= 0)[..., None]
+        near = (table <= r * r) & (rows_y >= 0)[..., None] & (rows_x >= 0)[:, None]
         near = near if loop else near & (rows_y[..., None] != rows_x[:, None])
         graph, i, j = near.nonzero(as_tuple=True)
         if (total := total + len(graph)) > limit:
@@ -46,7 +46,7 @@ def within(
 def _tables(
     x: Tensor, y: Tensor, batch_x: ndarray, batch_y: ndarray
 ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """Distances `[G, m, n]`, and their points and queries. Padding is −1, at a distance of NaN."""
+    """Distances `[G, m, n]`, and their points and queries. Padding is −1, infinitely far."""
     size_x, size_y = _sizes(batch_x, batch_y)
     graphs, step = np.flatnonzero(size_x * size_y), points.TABLE // int(size_x.max() * size_y.max())
 
@@ -56,7 +56,7 @@ def _tables(
 
     if len(graphs):
         for rows_x, rows_y in zip(rows(batch_x, size_x), rows(batch_y, size_y), strict=True):
-            padded = x[rows_x].masked_fill_(rows_x[..., None] < 0, torch.nan)
+            padded = x[rows_x].masked_fill_(rows_x[..., None] < 0, torch.inf)
             yield points.distance_tables(y[rows_y], padded), rows_x, rows_y
 
 

@@ -11,7 +11,8 @@ from pyg_ctxdiff._checks import check_positive
 from pyg_ctxdiff._foreign import is_transformed
 from pyg_ctxdiff._waits import when_read
 from pyg_ctxdiff.exceptions import InputWarning, warn
-from pyg_ctxdiff.graph import Graph, prepare
+from pyg_ctxdiff.graph import Graph
+from pyg_ctxdiff.graph.derived import gathering
 from pyg_ctxdiff.graph.halo import reduced
 
 _SAMPLE = 256
@@ -38,8 +39,7 @@ def mean_over_edges(sqdist: Tensor, graph: Graph, batch: Tensor | None) -> Tenso
     else:
         # One node gathers each graph's sums. That keeps all shapes fixed, for torch.compile.
         head = torch.searchsorted(batch.sort().values, batch.contiguous())
-        nodes = torch.arange(len(batch), device=batch.device)
-        sums = ops.neighbor_sum(sums, None, prepare(torch.stack([nodes, head]), len(batch)))[head]
+        sums = ops.neighbor_sum(sums, None, gathering(head))[head]
     return sums[:, 0] / sums[:, 1].clamp(min=1)
 
 
