@@ -42,7 +42,8 @@ class CSR(NamedTuple):
     def rows(self) -> Rows:
         side = int(self.transposed)
         runs, first_run = (None if t is None else t[side] for t in (self.runs, self.first_run))
-        lists, corners = (self.ptr[side], self.col[side], self.edge[side]), self[-2:]
+        lists = self.ptr[side], self.col[side], self.edge[side]
+        corners = self.corners, self.first_corner
         return Rows(*lists, self.ends, self.transposed, runs, first_run, *corners)
 
     def targets(self) -> Tensor:
