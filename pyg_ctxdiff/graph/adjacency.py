@@ -249,7 +249,8 @@ def require_simple(graph: Graph, user: str) -> Graph:
     if not torch.compiler.is_compiling():
         raise ValueError(message)
     one = require_range(_is_simple(graph._csr).int(), 1, message)
-    ptr, *rest = graph._csr  # torch 2.8 cannot compile a slice of a named tuple.
+    fields: Any = graph._csr
+    ptr, *rest = fields  # torch 2.8 cannot compile a slice of a named tuple.
     csr = CSR(ptr * one, *rest)  # So that the check comes first.
     return Graph(graph.edge_index, graph.num_nodes, graph.edge_weight, csr, True)
 
