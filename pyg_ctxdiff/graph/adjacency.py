@@ -21,7 +21,7 @@ from pyg_ctxdiff._checks import (
 )
 from pyg_ctxdiff._foreign import is_transformed
 from pyg_ctxdiff.graph.halo import Halo
-from pyg_ctxdiff.kernels import CSR, sort_and_cut, sort_edges
+from pyg_ctxdiff.kernels import CSR, sort_and_cut, sorted_csr
 
 MAX_SIZE = 2**31 - 2  # The kernels index with 32 bits.
 
@@ -161,9 +161,9 @@ def _prepare(edge_index: Adjacency, num_nodes: int, shape: list[int] | None = No
     if not torch.compiler.is_compiling():
         check_size(f"the graph has {num_nodes:,} nodes", 16 * num_nodes)
     if torch.compiler.is_compiling() or is_transformed():
-        ptr, col, edge, ends = sort_edges(edges, num_nodes, True)
+        csr = sorted_csr(edges, num_nodes, check=True)
         # Adding this zero keeps the sort's range check in the graph, ahead of any use of the edges.
-        return Graph(edges + ptr[0, 0], num_nodes, weight, CSR(ptr, col, edge, False, ends), None)
+        return Graph(edges + csr.ptr[0, 0], num_nodes, weight, csr, None)
     return Graph(edges, num_nodes, weight, sort_and_cut(edges, num_nodes), None)
 
 

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from pyg_ctxdiff._foreign import is_transformed
 from pyg_ctxdiff.graph.adjacency import Graph, kept, prepare_for
-from pyg_ctxdiff.kernels import CSR, common_neighbor_sum, edge_sum, sort_edges
+from pyg_ctxdiff.kernels import CSR, common_neighbor_sum, edge_sum, sorted_csr
 from pyg_ctxdiff.kernels.dispatch import on_cpu
 from pyg_ctxdiff.kernels.portable.two_hop import list_corners
 
@@ -71,8 +71,7 @@ def gathering(head: Tensor) -> Graph:
     edges = torch.stack([torch.arange(len(head), device=head.device), head])
     if torch.compiler.is_compiling() or is_transformed() or on_cpu(head):
         return prepare_for(head, edges)
-    ptr, col, edge, ends = sort_edges(edges, len(head), False)
-    return Graph(edges, len(head), None, CSR(ptr, col, edge, False, ends).cut(), False)
+    return Graph(edges, len(head), None, sorted_csr(edges, len(head), check=False).cut(), False)
 
 
 def degrees(graph: Graph) -> Tensor:

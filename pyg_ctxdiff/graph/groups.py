@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag, pad
+from torch.nn.functional import embedding_bag
 
 from pyg_ctxdiff.graph.halo import Halo, reduced
 from pyg_ctxdiff.kernels.portable import segment_sum
+from pyg_ctxdiff.kernels.runs import cut_into_runs
 
 _RUN = 128
 _BLOCK = 1 << 20  # The most numbers in a temporary.
@@ -35,12 +36,8 @@ class Groups:
             # Summing short runs first keeps a huge group accurate, and gives a GPU enough threads.
             own, self._order = own.sort(stable=True)
             ptr = torch.searchsorted(own, torch.arange(count + 1, device=own.device))
-            size = ptr.diff()
-            self._ptr = pad(((size + _RUN - 1) // _RUN).cumsum(0), (1, 0))
-            # No groups have more runs than this. The spare ones are empty, and come last.
-            run = torch.arange(min(count + len(own) // _RUN, len(own)), device=own.device)
-            group = torch.searchsorted(self._ptr, run, right=True) - 1
-            self._runs = (ptr[group] + (run - self._ptr[group]) * _RUN).clamp_(max=len(own))
+            size, most = ptr.diff(), min(count + len(own) // _RUN, len(own))
+            self._runs, self._ptr = cut_into_runs(ptr, len(own), _RUN, most)
         self.size = reduced(size, halo)
 
     @staticmethod

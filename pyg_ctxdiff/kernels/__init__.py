@@ -5,7 +5,7 @@ input: node values are float32 or float64 matrices, edge values are vectors of t
 the caller's edge order, and the graph comes from `sort_edges`.
 """
 
-from pyg_ctxdiff.kernels.csr import CSR, sort_and_cut, sort_edges
+from pyg_ctxdiff.kernels.csr import CSR, sort_and_cut, sort_edges, sorted_csr
 from pyg_ctxdiff.kernels.primitives import (
     difference_sum,
     edge_dot,
@@ -34,4 +34,5 @@ __all__ = [
     "neighbor_sum",
     "sort_and_cut",
     "sort_edges",
+    "sorted_csr",
 ]

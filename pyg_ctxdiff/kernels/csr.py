@@ -10,6 +10,7 @@ from pyg_ctxdiff._checks import READS_ON_HOST
 from pyg_ctxdiff._waits import fetch, one_wait, when_read
 from pyg_ctxdiff.kernels.dispatch import backend, on_cpu
 from pyg_ctxdiff.kernels.rows import Rows
+from pyg_ctxdiff.kernels.runs import cut_into_runs
 
 LONGEST_RUN = 256  # A device gives each list to one worker, so a longer one is cut into runs.
 SCHEMA = (
@@ -69,26 +70,25 @@ class CSR(NamedTuple):
 
     def cut(self) -> "CSR":
         """Cut the lists into runs, whether or not there is a hub."""
-        degree, (_, size) = self.ptr.diff(), self.ptr.shape
-        counts = (degree + LONGEST_RUN - 1).div_(LONGEST_RUN, rounding_mode="floor")
-        first_run = torch.nn.functional.pad(counts.cumsum(1, dtype=torch.int32), (1, 0))
-        # No graph has more runs than this. The spare ones are empty, and come last.
-        run = torch.arange(size + self.col.size(1) // LONGEST_RUN, device=degree.device).repeat(
-            2, 1
-        )
-        node = torch.searchsorted(first_run.long(), run, right=True) - 1
-        runs = self.ptr.gather(1, node) + (run - first_run.gather(1, node)) * LONGEST_RUN
-        return self._replace(runs=runs.clamp_(max=self.col.size(1)).int(), first_run=first_run)
+        total = self.col.size(1)
+        count = self.ptr.size(1) + total // LONGEST_RUN  # One more marks the end.
+        runs, first_run = cut_into_runs(self.ptr, total, LONGEST_RUN, count)
+        return self._replace(runs=runs, first_run=first_run)
+
+
+def sorted_csr(edge_index: Tensor, num_nodes: int, *, check: bool) -> CSR:
+    """The result of `sort_edges` as a `CSR`, with no runs."""
+    ptr, col, edge, ends = sort_edges(edge_index, num_nodes, check)
+    return CSR(ptr, col, edge, False, ends)
 
 
 def sort_and_cut(edge_index: Tensor, num_nodes: int) -> CSR:
-    """Like `sort_edges`, with the runs. On a device, it sorts while the check is on its way."""
+    """Like `sorted_csr`, with the runs. On a device, it sorts while the check is on its way."""
     with one_wait():
         _check_range(edge_index, num_nodes)
         if on_cpu(edge_index) or num_nodes == 0:
             fetch()
-        ptr, col, edge, ends = sort_edges(edge_index, num_nodes, False)
-        return CSR(ptr, col, edge, False, ends).with_runs()
+        return sorted_csr(edge_index, num_nodes, check=False).with_runs()
 
 
 @torch.library.custom_op("pyg_ctxdiff::sort_edges", mutates_args=(), tags=READS_ON_HOST)

@@ -33,9 +33,8 @@ class Descent:
         matrix = rows.ptr, rows.col, w.index_select(0, rows.edge), leak, inverse
         self._operands = as_array((*vectors, *matrix))
         self._sums, self._number = np.empty((-(-count // _BLOCK), 2)), self._operands[0].dtype.type
-        self._work = max(width, WIDTH) * len(
-            w
-        )  # All passes split alike, so rows stay in one cache.
+        # All passes split alike, so rows stay in one cache.
+        self._work = max(width, WIDTH) * len(w)
         self._error, self._energy = self._run(_MOVE, 0)
         self._run(_TURN, 0)
 

@@ -64,11 +64,8 @@ def converge(
         if done.any():
             done_rows.append(rows[done])
             done_phis.append(contours.phi[send(done.nonzero()[0], device)])
-            rows, contours, advance = (
-                rows[~done],
-                contours[send((~done).nonzero()[0], device)],
-                None,
-            )
+            left = (~done).nonzero()[0]
+            rows, contours, advance = rows[left], contours[send(left, device)], None
     order = np.concatenate([*done_rows, rows]).argsort()
     phi = torch.cat([*done_phis, contours.phi])[send(order, device)]
     return phi, order >= len(order) - len(rows)

@@ -71,10 +71,8 @@ def _threshold(grey: Tensor, noise: Tensor, stack: Stack) -> tuple[Tensor, Tenso
     (winners,), bright = fetch(winner), torch.zeros_like(grey, dtype=torch.bool)
     mode = "bilinear" if len(stack.size) == 2 else "trilinear"
     for number in np.unique(winners[winners > 0]).tolist():
-        (level, coarse), rows = (
-            levels[number - 1],
-            send((winners == number).nonzero()[0], grey.device),
-        )
+        level, coarse = levels[number - 1]
+        rows = send((winners == number).nonzero()[0], grey.device)
         excess = coarse[rows].keep((level - thresholds[number - 1])[rows])
         bright[rows] = F.interpolate(excess, stack.size, mode=mode) > 0
     return best.view_as(noise), stack.keep(bright)
