@@ -62,7 +62,7 @@ def similarity(x, edge_index):
         return (x[edge_index[0]] * x[edge_index[1]]).sum(1)
 
     x = normalize((x > 0) * (len(x) / (x > 0).sum(0).clamp(min=1)).log())
-    return cosine(ContextDiffusion(num_steps=1)(x, edge_index, cosine(x) + 0.02)) + 0.05
+    return cosine(ContextDiffusion(None, num_steps=1)(x, edge_index, cosine(x) + 0.02)) + 0.05
 
 
 def train(model, data, inputs, epochs=200):

@@ -59,11 +59,10 @@ def in_unit_ball(cloud):
 
 
 def augment(batch):
-    """Stretch, mirror, shift and jitter each cloud."""
-    scale, shift = 2 * torch.rand(2, batch.num_graphs, 3, device=batch.pos.device) - 1
-    scale = 1.2**scale
+    """Stretch, mirror and jitter each cloud."""
+    scale = 1.2 ** (2 * torch.rand(batch.num_graphs, 3, device=batch.pos.device) - 1)
     scale[::2, 0] *= -1
-    pos = batch.pos * scale[batch.batch] + 0.05 * shift[batch.batch]
+    pos = batch.pos * scale[batch.batch]
     return batch.update({"pos": pos + 0.003 * torch.randn_like(pos)})
 
 

@@ -10,7 +10,7 @@ from pyg_ctxdiff.nn import ConsistentDiffusivity, ContextDiffusion, KNNAffinity,
 
 # Each is at its best on the cube of seed 1000.
 LAYERS = {
-    "Isotropic": ContextDiffusion(num_steps=7),
+    "Isotropic": ContextDiffusion(None, num_steps=7),
     "Anisotropic": ContextDiffusion("plain", num_steps=37, sigma=0.3),
     "Consistent": ContextDiffusion(
         "plain", num_steps=16, sigma=0.38, update_every=4, consistent=ConsistentDiffusivity(2)

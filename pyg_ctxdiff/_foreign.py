@@ -1,6 +1,7 @@
 """Every use of another library's private names. `tests/test_foreign.py` has a test for each."""
 
 import ctypes
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ from torch import Tensor
 from torch.nn import Module
 from torch_geometric.data import Batch
 from torch_geometric.nn import MessagePassing
+from torch_geometric.nn.to_hetero_transformer import ToHeteroTransformer
 
 # Numba's option for a kernel that allocates nothing, and so need not count references.
 WITHOUT_NUMBA_RUNTIME: dict[str, Any] = {"_nrt": False}
@@ -57,6 +59,30 @@ def split_like(batch: Batch, models: Mapping[str, str]) -> None:
     cuts = batch._slice_dict | {"ptr": batch.ptr.cpu()}
     batch._slice_dict = batch._slice_dict | {name: cuts[model] for name, model in models.items()}
     batch._inc_dict = batch._inc_dict | dict.fromkeys(models)
+
+
+def is_in_checkpoint(metadata: Mapping[str, Any]) -> bool:
+    """Whether the `state_dict` that is being loaded was saved with a module that left no key.
+
+    `metadata` is what it notes of the module. A plain dictionary notes nothing of any module, and
+    is taken for whole if it is loaded strictly. torch tells a module neither of these two facts.
+    """
+    call = _arguments_of(Module.load_state_dict)
+    whole = call.get("strict", True) and not hasattr(call.get("state_dict"), "_metadata")
+    return "version" in metadata or whole
+
+
+def is_copied_by_to_hetero(module: Module) -> bool:
+    """Whether `to_hetero` is making a copy of the module for each relation."""
+    return _arguments_of(ToHeteroTransformer.init_submodule).get("module") is module
+
+
+def _arguments_of(function: Callable[..., Any]) -> Mapping[str, Any]:
+    """Those of its innermost running call, or none."""
+    frame = inspect.currentframe()
+    while frame and frame.f_code is not function.__code__:
+        frame = frame.f_back
+    return frame.f_locals if frame else {}
 
 
 def openmp_team() -> Callable[[Callable[[], None], int], None] | None:

@@ -53,7 +53,9 @@ def exact_scribbles(**options):
 def _diffusion(name, q, **options):
     return Case(
         f"ContextDiffusion-{name}",
-        partial(nn.ContextDiffusion, name, num_steps=2, sigma=2.0 if name else 1.0, **options),
+        partial(
+            nn.ContextDiffusion, name, num_steps=2, **({"sigma": 2.0} if name else {}), **options
+        ),
         "f edge_index edge_weight",
         lambda f, e, w: ref.diffusion(f, e, w, partial(q, sigma=2.0), 2),
         takes_batch=True,
@@ -143,7 +145,7 @@ def _auto(name, q):
 def _tmd(name, inputs, **options):
     return Case(
         f"TMDLayer-{name}",
-        _learned(nn.TMDLayer, 3, eps=1.0, **options),
+        _learned(nn.TMDLayer, 3, **options),
         inputs,
         reference_points.tmd,
         takes_batch=True,
@@ -263,10 +265,11 @@ CASES = [
     ),
     *map(_attention, ["softmax", "pct"]),
     _tmd("edges", "x out edge_index"),
+    _tmd("fixed", "x out edge_index", eps=1.0),
     _tmd("pairs", "x out"),
     Case(
         "PointCloudTransformer",
-        _learned(models.PointCloudTransformer, 3, preset="small", head="point", radius=2.0),
+        _learned(models.PointCloudTransformer, 3, preset="small", head="point"),
         "pos",
         reference_points.transformer,
         takes_batch=True,

@@ -43,10 +43,13 @@ def attention(layer, x, edge_index):
 
 
 def tmd(layer, x, f, edge_index=None):
+    if layer.relative and isinstance(layer.encoder, torch.nn.Linear) and len(x) > 1:
+        x = (x - x.mean(0)) / x.var(0, correction=0).mean().sqrt()
     z, eye = layer.encoder(x), torch.eye(len(x), dtype=x.dtype)
-    kernel = torch.exp(-sqdist(z) / (4 * layer.eps))
-    if edge_index is not None:
-        kernel = kernel * neighbors_and_self(edge_index, x)
+    near = torch.ones_like(eye).bool() if edge_index is None else neighbors_and_self(edge_index, x)
+    others = near & (eye == 0)
+    unit = sqdist(z)[others].mean() if layer.relative and others.any() else 1
+    kernel = torch.exp(-sqdist(z) / unit / (4 * layer.eps)) * near
     p = kernel * layer.density(z).sigmoid().flatten() / kernel.sum(1)
     p = p / p.sum(1, keepdim=True)
     operator = (p - eye) / layer.eps if layer.operator == "generator" else p / layer.eps - eye
@@ -55,6 +58,9 @@ def tmd(layer, x, f, edge_index=None):
 
 def transformer(model, pos):
     """One cloud, in eval mode."""
+    if model.relative:
+        pos = pos - pos.mean(0)
+        pos = pos / (pos.norm(dim=1).max() or 1)
     first = x = model.embed(pos)
     at = pos
     for stage in model.stages:

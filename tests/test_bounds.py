@@ -59,7 +59,7 @@ def test_equal_values_in_a_clique(name, copies):
     f.requires_grad_()
     q = partial(getattr(reference, name), sigma=1.0)
     expected = reference.diffusion(f, edges, f.new_ones(12), q, 1)
-    assert_same_gradients(nn.ContextDiffusion(name, num_steps=1)(f, edges), expected, f)
+    assert_same_gradients(nn.ContextDiffusion(name, num_steps=1, sigma=1.0)(f, edges), expected, f)
 
 
 @pytest.mark.parametrize("normalization", ["softmax", "pct"])

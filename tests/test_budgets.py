@@ -16,8 +16,9 @@ from tests import graphs
 # name: launches, waits, and launches with Triton
 BUDGETS = {
     "10 isotropic steps": (100, 1, 30),
-    "10 plain steps": (300, 1, 40),
-    "10 smooth steps": (600, 1, 80),
+    "10 plain steps": (300, 1, None),
+    "10 plain steps, fixed sigma": (300, 1, 40),
+    "10 smooth steps, fixed sigma": (600, 1, 80),
     "OffsetAttention": (65, 1, 40),
     "Label propagation": (2900, 20, 1250),
     "ConsistentDiffusivity": (3400, 17, None),
@@ -108,7 +109,7 @@ def test_the_tally_sees_what_it_should(launches):
 def test_steps_on_a_prepared_graph_can_be_captured(name, learned, launches, device, monkeypatch):
     """On CUDA they are. Elsewhere they must do without the waits that a capture forbids."""
     (edges, w), x = graphs.random_graph(20, 60), torch.rand(20, 3).requires_grad_()
-    options = {"sigma": "auto"} if learned and name else {}
+    options = {"sigma": 1.0} if name and not learned else {}
     layer = nn.ContextDiffusion(name, num_steps=3, learn_step_size=learned, **options)
     step, results = (
         partial(layer, x, prepare(edges, 20), w.float(), batch=torch.zeros(20).long()),

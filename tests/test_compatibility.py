@@ -16,7 +16,7 @@ from torch_geometric.datasets import KarateClub
 from torch_geometric.explain import Explainer, GNNExplainer
 from torch_geometric.explain.algorithm.utils import set_masks
 from torch_geometric.loader import DataLoader, NeighborLoader
-from torch_geometric.nn import to_hetero
+from torch_geometric.nn import HeteroConv, to_hetero
 
 from pyg_ctxdiff.transforms import KNNAffinityGraph
 from tests.user_models import LAYERS, Classifier, public_modules
@@ -216,7 +216,7 @@ def test_to_hetero(name, cell, data):
 
     if cell == "no":
         call(model.layer, x["member"], edges[0], attrs[0])  # The call itself is sound.
-        with pytest.raises((RuntimeError, TypeError), match=r"must match the size|not tuple"):
+        with pytest.raises(TypeError, match=f"{name} returns values on edges"):
             run(WITHIN)
     elif cell == "per type":
         copies, out = run(BETWEEN)
@@ -230,11 +230,16 @@ def test_to_hetero(name, cell, data):
             copies, out = run(BETWEEN)
             joins = next(iter(copies.values()))
             assert_close(out["club"], joins((x["member"], x["club"]), edges[0]))
-        elif name != "GraphDivergence":  # It takes no node values, so it cannot tell.
+        else:
             with pytest.raises(
                 TypeError, match=r"two types of nodes|'(y|sources)' must be one tensor"
             ):
                 run(BETWEEN)
+
+
+def test_hetero_conv_refuses_a_divergence_across_types():
+    with pytest.raises(TypeError, match="two types of nodes"):
+        HeteroConv({relation: LAYERS["GraphDivergence"][0]() for relation in BETWEEN})
 
 
 _LOAD = """

@@ -15,6 +15,7 @@ from torch_geometric.explain.algorithm.utils import clear_masks, set_masks
 from torch_geometric.nn import MessagePassing, Sequential
 from torch_geometric.utils import to_undirected
 
+from pyg_ctxdiff import models, nn
 from pyg_ctxdiff.graph import prepare
 from pyg_ctxdiff.kernels import cpu, portable
 from pyg_ctxdiff.nn.diffusion.metric import tangent
@@ -393,3 +394,47 @@ def test_message_hooks_see_the_messages(case):
 def test_every_public_module_has_a_case():
     covered = {type(case.make(fuse=True)).__name__ for case in CASES}
     assert covered == {*public_modules(), "NeighborMean"}
+
+
+def _diffused(x, edges):
+    return nn.ContextDiffusion()(x, edges) - x, x.std()
+
+
+# Whatever has a width or a radius by default: from features and edges to a result, and its unit.
+WIDTHS = {
+    "KNNAffinity": lambda x, e: ((w := nn.KNNAffinity()(x)[1]), w.max()),
+    **{
+        f"ContextDiffusion-{name}": lambda x, e, name=name: (
+            nn.ContextDiffusion(name)(x, e) - x,
+            x.std(),
+        )
+        for name in ("smooth", "local_match")
+    },
+    "ContextDiffusion": _diffused,
+    "ContextDiffusionConv": lambda x, e: (
+        nn.ContextDiffusionConv(x.size(1), 2)(x, e, return_diffusivity=True)[1].log(),
+        1,
+    ),
+    "TMDLayer": lambda x, e: (nn.TMDLayer(x.size(1))(x, x, e) - x, x.std()),
+    "TMDLayer-pairs": lambda x, e: (nn.TMDLayer(x.size(1))(x) - x, x.std()),
+    "PointCloudTransformer": lambda x, e: (
+        models.PointCloudTransformer(2, preset="small")
+        .eval()
+        .annotate(Data(pos=x[:, :3]))
+        .attention.log(),
+        1,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", WIDTHS)
+@pytest.mark.parametrize("channels", [3, 256])
+def test_no_default_width_depends_on_the_units_or_the_channels(name, channels):
+    """The result is the same in any unit, and the layer acts at any width."""
+    x, edges = torch.randn(200, channels), nn.KNNAffinity()(torch.rand(200, 2))[0]
+    results = []
+    for unit in (1, 2.0**-30, 2.0**-7, 2.0**40):
+        torch.manual_seed(1)
+        results.append(torch.div(*WIDTHS[name](unit * x, edges)))
+        assert_close(results[-1], results[0], atol=1e-4, rtol=1e-3)
+    assert 0.05 < results[0].abs().mean() < 3

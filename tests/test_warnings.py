@@ -41,13 +41,13 @@ UNUSED = {
     "sigma": [
         lambda: Propagation(None, sigma=3.0),
         lambda: Propagation(nn.PlainDiffusivity(1.0), sigma=3.0),
-        lambda: nn.ContextDiffusion(num_steps=1, sigma=3.0),
+        lambda: nn.ContextDiffusion(None, sigma=3.0),
     ],
     "pos": [
         lambda: ends(Propagation(), pos=torch.rand(50, 2)),
         lambda: on_path(nn.ContextDiffusion(num_steps=1), pos=torch.rand(50, 2)),
     ],
-    "update_every": [lambda: nn.ContextDiffusion(num_steps=1, update_every=2)],
+    "update_every": [lambda: nn.ContextDiffusion(None, update_every=2)],
     "hidden_channels": [lambda: nn.EdgeLabelUpdate(2, hidden_channels=4, nn=Identity())],
     "latent_channels": [
         lambda: nn.TMDLayer(1, encoder=Identity(), density=Identity(), latent_channels=1)

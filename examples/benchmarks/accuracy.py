@@ -119,7 +119,7 @@ def citations(folder):
     )
     for name in ("Cora", "CiteSeer"):
         data = common.load_planetoid(folder, name)
-        ours = ContextLabelPropagation()(data)
+        ours = ContextLabelPropagation(feature_weight=0)(data)
         pyg = max(
             (
                 LabelPropagation(layers, alpha)(data.y, data.edge_index, data.train_mask)
@@ -130,7 +130,7 @@ def citations(folder):
         )
         right = [scores.argmax(1) == data.y for scores in (pyg, ours)]
         right += [right[0] & pyg.any(1), right[1] & ours.any(1)]
-        right += [ContextLabelPropagation().predict(data, x=data.x) == data.y]
+        right += [ContextLabelPropagation().predict(data) == data.y]
         common.row(name, *(100 * hit[data.test_mask].float().mean().item() for hit in right))
 
 

@@ -87,10 +87,8 @@ def quick_start(data):
     """The quick start's network as it stands, with nothing tuned, on the words as they come."""
     layers = {
         "APPNP": partial(APPNP, alpha=0.1),
-        "sigma=1": lambda n: ContextDiffusion("plain", num_steps=n),
-        "auto, teleport": lambda n: ContextDiffusion(
-            "plain", num_steps=n, sigma="auto", teleport=0.1
-        ),
+        "Ours": lambda n: ContextDiffusion(num_steps=n),
+        "With teleport": lambda n: ContextDiffusion(num_steps=n, teleport=0.1),
     }
     common.header("Steps", *layers)
     for num_steps, seeds in ((10, 5), (256, 1)):

@@ -34,8 +34,8 @@ def main():
             rows[f"Ours, {name or 'isotropic'}"] = partial(error, ContextLabelPropagation(name))
     if args.only != "poisson":
         rows["Paper's, isotropic"] = partial(tuned, None)
-        rows["Paper's, plain, auto"] = partial(tuned, "plain", sigma="auto")
-        rows["Paper's, smooth, auto"] = partial(tuned, "smooth", sigma="auto")
+        rows["Paper's, plain"] = partial(tuned, "plain")
+        rows["Paper's, smooth"] = partial(tuned, "smooth")
     common.header("Error, %", *(task[0] for task in tasks), "Geometric mean")
     for title, measure in rows.items():
         errors = [measure(*task[1:]) for task in tasks]

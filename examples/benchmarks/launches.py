@@ -48,7 +48,8 @@ def calls(triton=False):
     return {
         "10 isotropic steps": steps(None),
         "10 plain steps": steps("plain"),
-        "10 smooth steps": steps("smooth"),
+        "10 plain steps, fixed sigma": steps("plain", sigma=1.0),
+        "10 smooth steps, fixed sigma": steps("smooth", sigma=1.0),
         "OffsetAttention": partial(nn.OffsetAttention(16).eval(), x, graph),
         "Label propagation": partial(propagate, y, graph, edge_weight=w),
         "ConsistentDiffusivity": partial(

@@ -104,7 +104,7 @@ def own_layer():
 def step():
     edge_index, weight = KNNAffinity()(torch.randn(60_000, 16))
     f, shuffle = torch.rand(60_000, 10), torch.randperm(len(weight))
-    fused, message = (ContextDiffusion("plain", num_steps=1, fuse=fuse) for fuse in (True, False))
+    fused, message = (ContextDiffusion(num_steps=1, fuse=fuse) for fuse in (True, False))
     graph, raw = prepare(edge_index, len(f)), (edge_index[:, shuffle], weight[shuffle])
     title = f"Plain step, 60k nodes, {len(weight) // 1000}k edges"
     rival = {"message()": lambda: message(f, graph, weight)}

@@ -22,14 +22,14 @@ from pyg_ctxdiff.nn import ContextDiffusion, TMDLayer
 
 class Mean(ContextDiffusion):
     def __init__(self, in_channels):
-        super().__init__(num_steps=1, step_size=0.4, learn_step_size=True)
+        super().__init__(None, num_steps=1, step_size=0.4, learn_step_size=True)
 
-    def forward(self, x, out, edge_index):
+    def forward(self, x, out, edge_index, batch=None):
         return super().forward(out, edge_index)
 
 
 class Nothing(torch.nn.Identity):
-    def forward(self, x, out, edge_index):
+    def forward(self, x, out, edge_index, batch=None):
         return out
 
 
@@ -66,8 +66,9 @@ def uneven_clouds(folder, step, seed):
         side = normalize(torch.randn(len(rows), 3, 1, generator=rng))
         kept = torch.multinomial((3 * pos @ side)[:, :, 0].exp(), 96, generator=rng)
         pos = pos.take_along_dim(kept[:, :, None], 1).flatten(0, 1)
-        edges = knn_graph(pos, 10, torch.arange(len(pos)) // 96)
-        h = model.step(4 * pos, model.points(4 * pos).relu(), edges).view(len(rows), 96, -1)
+        batch = torch.arange(len(pos)) // 96
+        h = model.step(pos, model.points(4 * pos).relu(), knn_graph(pos, 10, batch), batch)
+        h = h.view(len(rows), 96, -1)
         return model.head(torch.cat([h.mean(1), h.amax(1)], 1)), y[rows].long()
 
     train = (split == 0).nonzero()[:, 0]
@@ -88,7 +89,7 @@ def noisy_queries(folder, step, seed):
         x = normalize(
             b.x + 2 * normalize(torch.randn(b.x.shape, generator=rng)) * b.test_mask[:, None]
         )
-        z = normalize(model.step(4 * x, x * model.gain, knn_graph(x, 10, b.batch)))
+        z = normalize(model.step(x, x * model.gain, knn_graph(x, 10, b.batch), b.batch))
         means = scatter(z[b.train_mask], (5 * b.batch + b.y)[b.train_mask]).view(-1, 5, 384)
         logits = 10 * z[b.test_mask].view(len(means), -1, 384) @ means.mT
         return logits.flatten(0, 1), b.y[b.test_mask]

@@ -8,8 +8,8 @@ from torch import Tensor
 from torch_geometric.nn import MessagePassing
 
 from pyg_ctxdiff._checks import check_finite
-from pyg_ctxdiff._features import as_matrix, check_features, widen  # noqa: F401 (A released name.)
-from pyg_ctxdiff._foreign import has_message_hooks, is_transformed
+from pyg_ctxdiff._features import as_matrix, check_features
+from pyg_ctxdiff._foreign import has_message_hooks, is_copied_by_to_hetero, is_transformed
 from pyg_ctxdiff._waits import one_wait
 from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, edge_weights, prepare_for
 from pyg_ctxdiff.graph.halo import exchanged
@@ -27,6 +27,10 @@ class FusedMessagePassing(MessagePassing):
         fuse: Use the fused methods. The attribute of this name can be changed later.
         aggr: The aggregation of the `message` path.
 
+    Attributes:
+        returns_edges: Set it in a subclass whose result is on the edges. `to_hetero` then refuses
+            the layer, as it would add up the results of unrelated edges.
+
     Example:
         >>> import torch
         >>> from pyg_ctxdiff import ops
@@ -39,6 +43,8 @@ class FusedMessagePassing(MessagePassing):
         >>> NeighborSum()(torch.eye(2), torch.tensor([[0], [1]])).tolist()
         [[0.0, 0.0], [1.0, 0.0]]
     """
+
+    returns_edges = False
 
     def __init__(self, fuse: bool = True, aggr: str = "sum") -> None:
         super().__init__(aggr=aggr, node_dim=0)
@@ -57,7 +63,13 @@ class FusedMessagePassing(MessagePassing):
         """False with `fuse=False`, or if an `Explainer`, a hook or `torch.func` needs messages."""
         return self.fuse and not (self.explain or has_message_hooks(self) or is_transformed())
 
-    _fused = uses_kernels  # A released name.
+    def __getstate__(self) -> dict[str, Any]:
+        if self.returns_edges and is_copied_by_to_hetero(self):
+            raise TypeError(
+                f"{type(self).__name__} returns values on edges, which to_hetero would add up as "
+                "if they were on nodes; call it for each relation yourself"
+            )
+        return super().__getstate__()
 
     @staticmethod
     def read(

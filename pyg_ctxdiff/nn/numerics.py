@@ -10,6 +10,12 @@ def normalize_rows(values: Tensor, out: Tensor | None = None) -> Tensor:
     return torch.div(values, torch.where(total > 0, total, 1), out=out)
 
 
+def unit_rows(values: Tensor) -> Tensor:
+    """Scale rows to length 1. Rows of next to no length become zeros, and pass no gradient."""
+    length = torch.linalg.vector_norm(values, dim=1, keepdim=True)
+    return values / length.where(length > torch.finfo(length.dtype).tiny ** 0.4, torch.inf)
+
+
 def bound(values: Tensor, low: float | Tensor, high: float | Tensor) -> Tensor:
     """`clamp`, for values that may sit exactly on a bound. There they keep their whole gradient,
     of which `clamp` passes all, half or none, depending on the version of torch."""

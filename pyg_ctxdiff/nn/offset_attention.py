@@ -82,17 +82,12 @@ class OffsetAttention(FusedMessagePassing):
     ) -> Tensor | tuple[Tensor, tuple[Tensor, Tensor]]:
         with one_wait():
             x = check_features("x", x, self.channels)
-            graph = prepare_for(x, edge_index)
-        check_dtype("x", x, self.query)
-        query = self.query(x)
-        key = query if self.key is None else self.key(x)
-        value = self.value(x)
-        if type(self).attend is OffsetAttention.attend:  # Its checks would repeat those above.
-            attended, (edges, alpha) = self._attend(widen(query), widen(key), widen(value), graph)
-        else:
-            attended, (edges, alpha) = self.attend(query, key, value, edge_index)
+            check_dtype("x", x, self.query)
+            query = self.query(x)
+            key = query if self.key is None else self.key(x)
+            attended, weights = self.attend(query, key, self.value(x), edge_index)
         out = x + self.feed_forward(x - attended.to(x.dtype))
-        return (out, (edges, alpha.to(value.dtype))) if return_attention_weights else out
+        return (out, weights) if return_attention_weights else out
 
     def attend(
         self, query: Tensor, key: Tensor, value: Tensor, edge_index: Adjacency
@@ -101,12 +96,6 @@ class OffsetAttention(FusedMessagePassing):
         with one_wait():
             query, key, values = _check_core(query, key, value)
             graph = prepare_for(values, edge_index)
-        out, (edges, alpha) = self._attend(query, key, values, graph)
-        return out.to(value.dtype), (edges, alpha.to(value.dtype))
-
-    def _attend(
-        self, query: Tensor, key: Tensor, value: Tensor, graph: Graph
-    ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
         graph, needless = with_loops(graph)
         logits = self.edge_updater(graph, query=query, key=key)
         if needless is not None:
@@ -115,7 +104,8 @@ class OffsetAttention(FusedMessagePassing):
             alpha = ops.edge_softmax(edge_log_softmax(logits, graph.transpose()), graph)
         else:
             alpha = ops.edge_softmax(logits * query.size(1) ** -0.5, graph)
-        return self.propagate(graph, value=value, alpha=alpha), (graph.edge_index, alpha)
+        out = self.propagate(graph, value=values, alpha=alpha)
+        return out.to(value.dtype), (graph.edge_index, alpha.to(value.dtype))
 
     def edge_update(self, query_i: Tensor, key_j: Tensor) -> Tensor:
         return (query_i * key_j).sum(1)

@@ -15,18 +15,22 @@ from pyg_ctxdiff._checks import (
     check_positive,
     check_tensor,
 )
-from pyg_ctxdiff._features import as_matrix, check_dtype, check_features
+from pyg_ctxdiff._features import as_matrix, check_dtype, check_features, widen
 from pyg_ctxdiff._waits import one_wait
 from pyg_ctxdiff.exceptions import warn_unused
 from pyg_ctxdiff.graph import complete_graph
 from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, prepare_for
 from pyg_ctxdiff.graph.within import MAX_EDGES
+from pyg_ctxdiff.nn.defaults import Default, VersionedDefaults
 from pyg_ctxdiff.nn.explain import refuse_edge_mask
 from pyg_ctxdiff.nn.messages import Flux, SquaredDistance
 from pyg_ctxdiff.nn.numerics import gaussian
+from pyg_ctxdiff.nn.scale import Scale
+
+_AUTO, _EPS = Default("auto"), 0.25
 
 
-class TMDLayer(Flux, SquaredDistance):
+class TMDLayer(VersionedDefaults, Flux, SquaredDistance):
     r"""One step of target-measure diffusion on the output f of any layer, after Meng et al.,
     *Neural TMDlayer* (ICCV 2021). From that layer's input x, with z = encoder(x):
 
@@ -44,11 +48,14 @@ class TMDLayer(Flux, SquaredDistance):
     result depends on the others that `batch` groups it with. It costs O(E C) time and O(N C + E)
     memory, where E is then the number of pairs.
 
-    Paper: https://arxiv.org/abs/2108.08891. The form along given edges is ours.
+    Paper: https://arxiv.org/abs/2108.08891. The form along given edges is ours, as is `"auto"`.
 
     Args:
         in_channels: The number of features of `x`.
-        eps: The kernel's width ε.
+        eps: The kernel's width ε, as a number in the squared units of z. The paper's is 0.25.
+            `"auto"` is 0.25 too, but measures z in typical differences: the root mean square
+            across the edges of each graph of `batch`. The default encoder then gets each graph's
+            `x` centred and scaled, so that neither its units nor its width matter.
         encoder: A module from `x` to z `[N, latent_channels]`. By default it is linear.
         density: A module from z to the logit of π, `[N]` or `[N, 1]`. By default a small MLP.
         latent_channels: The width of z, for the default modules.
@@ -72,7 +79,7 @@ class TMDLayer(Flux, SquaredDistance):
         self,
         in_channels: int,
         *,
-        eps: float = 0.25,
+        eps: float | str = _AUTO,
         encoder: Module | None = None,
         density: Module | None = None,
         latent_channels: int = 16,
@@ -83,7 +90,10 @@ class TMDLayer(Flux, SquaredDistance):
     ) -> None:
         super().__init__(fuse)
         self.in_channels = check_count("in_channels", in_channels)
-        self.eps = check_positive("eps", eps)
+        self.relative, self._open_eps = isinstance(eps, str), eps is _AUTO
+        if self.relative and eps != _AUTO:
+            raise ValueError(f"'eps' must be a number or 'auto' (got {eps!r})")
+        self.eps = eps = _EPS if self.relative else check_positive("eps", eps)
         self.operator = check_choice("operator", operator, ("generator", "original"))
         self.max_edges = check_count("max_edges", max_edges, minimum=0)
         width = check_count("latent_channels", latent_channels)
@@ -127,29 +137,39 @@ class TMDLayer(Flux, SquaredDistance):
             check_tensor("out", out, x.device)
             if len(f) != len(x):
                 raise ValueError(f"'out' must have {len(x)} rows, as 'x' has (got {len(f)})")
-            batch = check_batch("batch", batch, len(x), x.device)
+            graphs = check_batch("batch", batch, len(x), x.device)
             refuse_edge_mask(self, edge_index)
             if edge_index is None:
-                edge_index = complete_graph(batch, max_edges=self.max_edges)
+                edge_index = complete_graph(graphs, max_edges=self.max_edges)
             graph = prepare_for(f, edge_index)
 
+        scale = None
+        if self.relative:
+            scale = Scale(graph, None if batch is None else graphs, constant=bool(self.explain))
+            x = x if self._any_input else scale.standardize(widen(x)).to(x.dtype)
         z = self.encoder(x)
         self._check_latent(z, len(x))
         logit = self.density(z)
         if logit.numel() != len(x):
             raise ValueError(f"'density' must return one logit per row (got {list(logit.shape)})")
         pi = logit.to(f.dtype).flatten().clamp(min=-30).sigmoid()
-        change = self._generator(f, z.to(f.dtype), pi, graph)
+        change = self._generator(f, self._kernel(z.to(f.dtype), graph, scale), pi, graph)
         if self.operator == "original":
             change = change + (1 / self.eps - 1) * f
         return (f + self.step_size * change).view(out.shape).to(out.dtype)
 
-    def _generator(self, f: Tensor, z: Tensor, pi: Tensor, graph: Graph) -> Tensor:
-        """L f, as a sum of differences, to which a node's own term adds nothing."""
+    def _kernel(self, z: Tensor, graph: Graph, scale: Scale | None) -> Tensor:
+        """K on the edges, and 0 on loops, since a node counts itself anyway."""
         source, target = graph.edge_index
-        kernel = gaussian(self.edge_updater(graph, x=z), 2 * self.eps**0.5) * (source != target)
+        sqdist = self.edge_updater(graph, x=z if scale is None else scale.in_range(z))
+        if scale is not None:
+            sqdist = sqdist * scale.per_typical_difference(sqdist).square()[target]
+        return gaussian(sqdist, 2 * self.eps**0.5) * (source != target)
+
+    def _generator(self, f: Tensor, kernel: Tensor, pi: Tensor, graph: Graph) -> Tensor:
+        """L f, as a sum of differences, to which a node's own term adds nothing."""
         mass = pi / (1 + ops.edge_sum(kernel, graph))
-        weight = kernel * mass.index_select(0, source)
+        weight = kernel * mass.index_select(0, graph.edge_index[0])
         flux = self.propagate(graph, f=f, weight=weight)
         return flux * (-1 / self.eps / (mass + ops.edge_sum(weight, graph)))[:, None]
 
@@ -160,8 +180,13 @@ class TMDLayer(Flux, SquaredDistance):
                 f"(got {list(z.shape)}); 'latent_channels' sets the width"
             )
 
+    def _apply_defaults(self) -> None:
+        if self._open_eps:
+            self.relative = self._defaults > 1
+
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.in_channels}, eps={self.eps:g})"
+        eps = "'auto'" if self.relative else f"{self.eps:g}"
+        return f"{type(self).__name__}({self.in_channels}, eps={eps})"
 
 
 def _looks_like_edges(value: object) -> bool:

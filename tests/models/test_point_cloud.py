@@ -19,6 +19,7 @@ small = partial(PointCloudTransformer, 3, preset="small")
         {"fuse": False},
         {"mixer": "tmd"},
         {"radius": None},
+        {"radius": 0.4},
         {"head": "point"},
         {"preset": "full"},
     ],
@@ -36,9 +37,19 @@ def test_clouds_of_different_sizes_equal_the_equations(options):
     assert_close(shuffled, expected[order] if model.head == "point" else expected)
 
 
+@pytest.mark.parametrize(
+    "options", [{}, {"head": "point", "mixer": "tmd"}, {"radius": None}], ids=str
+)
+def test_each_cloud_may_have_any_size_and_place(options):
+    model, pos = small(**options).double().eval(), torch.rand(300, 3, dtype=torch.float64)
+    batch = torch.arange(300) // 100
+    scale, place = pos.new_tensor([[20], [1e-9], [1e6]]), pos.new_tensor([[-5e3], [0], [1e6]])
+    assert_close(model(pos * scale[batch] + place[batch], batch), model(pos, batch))
+
+
 def test_every_parameter_is_trained_even_on_one_cloud():
     model = small(head="point", in_channels=2)
-    model(Data(x=torch.randn(99, 2), pos=torch.rand(99, 3))).square().sum().backward()
+    model(Data(x=torch.randn(399, 2), pos=torch.rand(399, 3))).square().sum().backward()
     assert all(p.grad.isfinite().all() and p.grad.any() for p in model.parameters())
     assert small()(torch.rand(1, 3)).isfinite().all()
 

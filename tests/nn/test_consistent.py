@@ -187,7 +187,7 @@ def test_errors():
     with pytest.raises(TypeError, match=r"ConsistentDiffusivity\(dim\)"):
         nn.ContextDiffusion("plain", num_steps=1, consistent=True)
     with pytest.raises(ValueError, match="needs a 'diffusivity'"):
-        nn.ContextDiffusion(num_steps=1, consistent=layer)
+        nn.ContextDiffusion(None, consistent=layer)
     with pytest.raises(ValueError, match="'pos' must have 80 rows"):
         nn.ContextDiffusion("plain", num_steps=1, consistent=layer)(pos, edges, w, pos=pos[1:])
 

@@ -3,6 +3,7 @@ from functools import partial
 import pytest
 import torch
 from torch.testing import assert_close
+from torch_geometric.explain import Explainer, GNNExplainer
 from torch_geometric.utils import to_dense_adj
 
 from pyg_ctxdiff import nn
@@ -42,8 +43,8 @@ def test_divergence_of_the_gradient_is_the_laplacian(problem):
 @pytest.mark.parametrize("step_size", [1.0, 3.5])
 def test_conserves_mass_and_stays_in_range(problem, name, step_size):
     f, edges, w = problem
-    sigma = 3.0 if name else 1.0
-    out = nn.ContextDiffusion(name, num_steps=10, step_size=step_size, sigma=sigma)(f, edges, w)
+    sigma = {"sigma": 3.0} if name else {}
+    out = nn.ContextDiffusion(name, num_steps=10, step_size=step_size, **sigma)(f, edges, w)
     degree = ref.dense(edges, w, 30).sum(1)
     assert_close(degree @ out, degree @ f)
     assert (out <= f.amax(0)).all()
@@ -53,12 +54,12 @@ def test_conserves_mass_and_stays_in_range(problem, name, step_size):
 
 def test_a_checkerboard_decays():
     board = ((torch.arange(8)[:, None] + torch.arange(8)) % 2).flatten().float()
-    assert_close(nn.ContextDiffusion(num_steps=3)(board, graphs.lattice(8)), 0 * board + 0.5)
+    assert_close(nn.ContextDiffusion(None, num_steps=3)(board, graphs.lattice(8)), 0 * board + 0.5)
 
 
 @pytest.mark.parametrize(("every", "period"), [(2, 2), (None, 5)])
 def test_update_every(problem, every, period):
-    layer = nn.ContextDiffusion("plain", num_steps=5, update_every=every)
+    layer = nn.ContextDiffusion("plain", num_steps=5, sigma=1.0, update_every=every)
     expected = ref.diffusion(*problem, partial(ref.plain, sigma=1), 5, update_every=period)
     assert_close(layer(*problem), expected)
 
@@ -89,7 +90,7 @@ def test_checks_survive_compilation(problem):
     with pytest.raises(ValueError, match="to_undirected"):
         smooth(f, edges.sort(dim=0).values, w)
     with pytest.raises(ValueError, match="lower 'step_size'"):
-        compiled(nn.ContextDiffusion(num_steps=1, step_size=2.0))(f, edges, w)
+        compiled(nn.ContextDiffusion(None, num_steps=1, step_size=2.0))(f, edges, w)
 
 
 def test_any_trailing_shape(problem):
@@ -129,7 +130,7 @@ def test_misspelt_options_list_the_valid_ones():
 def test_tiny_degrees_give_finite_gradients(far):
     def gradient(dtype):
         x = torch.tensor([[0.0], [1.0], [far]], dtype=dtype, requires_grad=True)
-        out = nn.ContextDiffusion(num_steps=1)(x, *nn.KNNAffinity(1, sigma=1.0)(x))
+        out = nn.ContextDiffusion(None, num_steps=1)(x, *nn.KNNAffinity(1, sigma=1.0)(x))
         return torch.autograd.grad(out.sum(), x)[0].float()
 
     assert gradient(torch.float32).isfinite().all()
@@ -152,7 +153,7 @@ def test_a_sigma_whose_square_overflows_is_refused(sigma):
 def test_a_width_that_closes_every_edge_warns_and_auto_diffuses(name):
     f, edges = torch.randn(30, 64), graphs.path(30)
     with pytest.warns(InputWarning, match="sigma='auto'"):
-        assert_close(nn.ContextDiffusion(name, num_steps=3)(f, edges), f)
+        assert_close(nn.ContextDiffusion(name, num_steps=3, sigma=1.0)(f, edges), f)
     layer = nn.ContextDiffusion(name, num_steps=3, sigma="auto")
     assert layer(f, edges).std() < 0.8
     for unit in (1e-6, 1e6):
@@ -171,7 +172,9 @@ def test_auto_keeps_a_border_and_ignores_loops():
 @pytest.mark.parametrize("checkpoint", [False, True])
 def test_teleport_leads_to_personalised_pagerank(checkpoint):
     f, edges = torch.randn(12, 2).double().requires_grad_(), graphs.path(12)
-    layer = nn.ContextDiffusion(num_steps=100, step_size=1, teleport=0.2, checkpoint=checkpoint)
+    layer = nn.ContextDiffusion(
+        None, num_steps=100, step_size=1, teleport=0.2, checkpoint=checkpoint
+    )
     walk = torch.nn.functional.normalize(to_dense_adj(edges)[0].double(), p=1)
     results = layer(f, edges), torch.linalg.solve(torch.eye(12) - 0.8 * walk, 0.2 * f)
     assert_close(*results)
@@ -182,3 +185,34 @@ def test_teleport_leads_to_personalised_pagerank(checkpoint):
 def test_a_bad_width_or_teleport(options):
     with pytest.raises(ValueError, match=f"'{next(iter(options))}'"):
         nn.ContextDiffusion("plain", num_steps=1, **options)
+
+
+@pytest.mark.parametrize("unit", [1e-25, 1, 1e25])
+def test_the_defaults_clean_a_noisy_step_at_any_scale(unit):
+    pos = torch.rand(1000, 2)
+    step, edges = (pos[:, :1] > 0.5).float(), nn.KNNAffinity(10)(pos)
+    f = unit * (step + 0.1 * torch.randn(1000, 1))
+    for layer, error in ((nn.ContextDiffusion(), 0.03), (nn.ContextDiffusion(num_steps=20), 0.022)):
+        assert (layer(f, *edges) / unit - step).square().mean().sqrt() < error
+
+
+class TwoSteps(torch.nn.Module):
+    def __init__(self, layer):
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, x, edge_index):
+        return self.layer(self.layer(x, edge_index=edge_index), edge_index=edge_index)
+
+
+@pytest.mark.parametrize("make", [lambda: nn.ContextDiffusion(num_steps=1), lambda: nn.TMDLayer(3)])
+def test_an_explanation_keeps_to_what_can_reach_the_node(make):
+    """The width is measured on all edges, which must not make them all seem to matter."""
+    edges = torch.cat([graphs.path(9), graphs.path(9) + 9], 1)
+    config = {"mode": "multiclass_classification", "task_level": "node", "return_type": "raw"}
+    explainer = Explainer(TwoSteps(make()), GNNExplainer(3), "model", config, "object", "object")
+    found = explainer(torch.randn(18, 3), edges, index=0)
+    assert found.edge_mask[edges[1] <= 1].all()
+    assert not found.edge_mask[edges[1] > 2].any()  # TMD's density looks one edge further.
+    assert found.node_mask[:3].all()
+    assert not found.node_mask[5:].any()

@@ -49,7 +49,7 @@ def test_batch_decides_who_sees_whom():
     layer, x, batch = TMDLayer(4), 0.3 * torch.randn(12, 4), torch.arange(12) % 3
     out = layer(x, batch=batch)
     assert_close(out[1::3], reference_points.tmd(layer, x[1::3], x[1::3]))
-    assert_close(layer(x, edge_index=complete_graph(batch, loop=True)), out)
+    assert_close(layer(x, edge_index=complete_graph(batch, loop=True), batch=batch), out)
 
 
 def test_on_top_of_a_pyg_convolution():

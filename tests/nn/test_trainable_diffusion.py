@@ -52,7 +52,7 @@ def test_gradients_reach_sigma_and_the_step_size(problem, name, fuse):
 def test_training_finds_a_planted_sigma_and_step_size(problem):
     f, edges, w = (t.detach() for t in problem)
     target = nn.ContextDiffusion("plain", num_steps=2, step_size=0.8, sigma=3)(f, edges, w)
-    layer = nn.ContextDiffusion("plain", num_steps=2, learn_sigma=True, learn_step_size=True)
+    layer = nn.ContextDiffusion(num_steps=2, sigma=1.0, learn_sigma=True, learn_step_size=True)
     optimizer = torch.optim.Rprop(layer.parameters(), lr=0.1)
     for _ in range(150):
         optimizer.zero_grad()

@@ -68,7 +68,7 @@ def _fixed(layer, *arguments, **options):
 
 
 def _diffusion(name, dense=None):
-    make = _fixed(nn.ContextDiffusion, name, num_steps=2)
+    make = _fixed(nn.ContextDiffusion, name, num_steps=2, sigma=1.0)
     return Case(f"ContextDiffusion {name}", make, "x edge_index edge_weight", dense=dense)
 
 
@@ -105,7 +105,7 @@ CASES = [
     ),
     Case(
         "ContextDiffusion auto",
-        _fixed(nn.ContextDiffusion, "plain", num_steps=2, sigma="auto", teleport=0.1),
+        _fixed(nn.ContextDiffusion, num_steps=2, teleport=0.1),
         "x edge_index edge_weight",
     ),
     Case(

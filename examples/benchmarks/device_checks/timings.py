@@ -53,7 +53,7 @@ def plain_step(bench, route, num_nodes, num_steps=20):
     """The share of a copy's speed if each row is read once, and if it is read for each edge."""
     inputs = sample(num_nodes, CHANNELS)
     x, edges, w = (inputs[name].to(bench.device) for name in ("x", "edge_index", "edge_weight"))
-    diffuse = ContextDiffusion("plain", num_steps=num_steps, fuse=route != "message()")
+    diffuse = ContextDiffusion(num_steps=num_steps, sigma=1.0, fuse=route != "message()")
     figures = measure(bench, partial(diffuse.to(bench.device), x, prepare(edges, num_nodes), w))
     ms, once = figures["ms"] / num_steps, 2 * x.nbytes + 12 * len(w)
     return figures | {

@@ -1,7 +1,9 @@
 """Texts and images, through pretrained models from Hugging Face."""
 
 import csv
+import re
 
+import common
 import numpy as np
 import torch
 
@@ -57,15 +59,31 @@ def cifar25(folder):
 
 
 def reuters(folder):
-    import embed
+    """3,000 random stories that have one topic, among the eight most frequent such topics."""
+    from sentence_transformers import SentenceTransformer
 
     url = download.github("nltk/nltk_data", "packages/corpora/reuters.zip", "gh-pages")
-    x, y = embed.reuters(download.archive(url) / "reuters")
-    np.savez(folder / "reuters_e5.npz", x=x, y=y)
+    source = download.archive(url) / "reuters"
+    lines = (line.split() for line in (source / "cats.txt").read_text().splitlines())
+    files, topics = np.array([line for line in lines if len(line) == 2]).T
+    names, counts = np.unique(topics, return_counts=True)
+    frequent = np.flatnonzero(np.isin(topics, names[counts.argsort()[-8:]]))
+    kept = np.random.default_rng(0).permutation(frequent)[:3000]
+    stories = ((source / name).read_text("latin-1") for name in files[kept])
+    model = SentenceTransformer("intfloat/e5-small-v2")
+    model.max_seq_length = 48
+    x = model.encode(["query: " + re.sub(r"\s+", " ", story) for story in stories])
+    np.savez(folder / "reuters_e5.npz", x=x, y=np.unique(topics[kept], return_inverse=True)[1])
 
 
+@torch.no_grad()
 def fashion_resnet50(folder):
-    import embed
+    """The first 2,500 test images of Fashion-MNIST, through a ResNet-50 at 96 pixels a side."""
+    from transformers import AutoModel
 
-    x, y = embed.clothes(folder)
-    np.savez(folder / "fashion_resnet50.npz", x=x, y=y)
+    x, y = (part[:2500] for part in common.load(folder, "fashion_mnist_10k"))
+    model, parts = AutoModel.from_pretrained("microsoft/resnet-50").eval(), []
+    for images in x.view(-1, 1, 28, 28).split(50):
+        images = torch.nn.functional.interpolate(images / 255, 96, mode="bilinear")
+        parts.append(model(((images - 0.449) / 0.226).expand(-1, 3, -1, -1)).pooler_output)
+    np.savez(folder / "fashion_resnet50.npz", x=torch.cat(parts).flatten(1).numpy(), y=y.numpy())

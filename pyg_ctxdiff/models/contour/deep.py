@@ -86,7 +86,8 @@ class DeepActiveContour(Module):
         self.weights = None if weight_maps else Parameter(torch.zeros(3, 1))
         constants = ColorEncoder(in_channels + feature_channels) if color_encoder else None
         self.step = LevelSetStep(step_size=0.6, eta=0.125, constants=constants, fuse=fuse)
-        self.tmd = TMDLayer(_THUMBNAIL**ndim, step_size=1e-3, fuse=fuse) if tmd else None
+        # Soft masks lie in [0, 1], so a fixed width suits them, and unlike images do not mix.
+        self.tmd = TMDLayer(_THUMBNAIL**ndim, eps=0.25, step_size=1e-3, fuse=fuse) if tmd else None
         ignore_edge_masks(self.step, self.tmd)
 
     def reset_parameters(self) -> None:

@@ -25,10 +25,12 @@ class Block(Module):
         self.tmd = TMDLayer(channels, fuse=fuse) if tmd else None
         self.edges = EdgeLabelUpdate(channels, nn=_EdgeNetwork(channels), fuse=fuse)
 
-    def forward(self, x: Tensor, graph: Graph, edge_attr: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, x: Tensor, graph: Graph, edge_attr: Tensor, batch: Tensor
+    ) -> tuple[Tensor, Tensor]:
         out = self.nodes(x, graph, edge_attr).to(x.dtype)
         if self.tmd is not None:
-            out = self.tmd(x.to(self.tmd.step_size.dtype), out, graph)
+            out = self.tmd(x.to(self.tmd.step_size.dtype), out, graph, batch)
         return out, self.edges(out, graph, edge_attr)
 
 

@@ -16,6 +16,7 @@ class Layout(NamedTuple):
     sample: Tensor  # The sample that each node stands for.
     labels: Tensor  # Each node's known class, as a row that sums to 1, or else zeros.
     query: Tensor  # Whether each node is a query.
+    batch: Tensor  # The nodes that see each other share a number.
 
 
 def lay_out(
@@ -28,7 +29,7 @@ def lay_out(
         edges = complete_graph(batch, max_edges=max_edges)
     except ValueError:
         raise _too_large(max_edges) from None
-    return Layout(prepare(edges, len(sample)), sample, labels[sample], query[sample])
+    return Layout(prepare(edges, len(sample)), sample, labels[sample], query[sample], batch)
 
 
 def first_edge_labels(layout: Layout) -> Tensor:

@@ -213,7 +213,7 @@ class FewShotEGNN(Module):
         layout = layout._replace(labels=layout.labels.to(nodes.dtype))
         edge_labels = [first_edge_labels(layout)]
         for layer in self.layers:
-            nodes, edge_attr = layer(nodes, layout.graph, edge_labels[-1])
+            nodes, edge_attr = layer(nodes, layout.graph, edge_labels[-1], layout.batch)
             edge_labels.append(edge_attr)
         return _Run(x, y, layout, edge_labels, batch, views)
 

@@ -10,7 +10,7 @@ from torch.nn import Module
 from pyg_ctxdiff.graph import Graph
 from pyg_ctxdiff.nn import ConsistentDiffusivity, ContextDiffusion, Diffusivity
 
-SIGMA = 0.6  # What "auto" stands for, in typical differences.
+SIGMA = 0.6  # In typical differences.
 # At the start only the labels' own edges differ, so a relative σ would close just those, for good.
 _ISOTROPIC_STEPS = 8
 
@@ -30,7 +30,7 @@ def steps(
     layer: Callable[..., ContextDiffusion] = partial(ContextDiffusion, **options)
     relative = isinstance(diffusivity, Diffusivity) and diffusivity.relative
     first = min(_ISOTROPIC_STEPS * relative, num_steps)
-    for state in layer(num_steps=first).steps(f, graph, w, batch=batch):
+    for state in layer(None, num_steps=first).steps(f, graph, w, batch=batch):
         f = state[0]
         yield state
     rest = layer(diffusivity, num_steps=num_steps - first, consistent=consistent)

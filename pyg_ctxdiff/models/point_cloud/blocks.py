@@ -5,8 +5,10 @@ from torch import Tensor
 from torch.nn import Linear, Module
 from torch_geometric.utils import scatter
 
+from pyg_ctxdiff._devices import widest
 from pyg_ctxdiff._features import widen
 from pyg_ctxdiff.graph import Graph
+from pyg_ctxdiff.graph.groups import Groups
 from pyg_ctxdiff.nn import TMDLayer
 from pyg_ctxdiff.nn.dense import dense_block
 
@@ -20,8 +22,16 @@ class OffsetTMD(Module):
         self.tmd = TMDLayer(channels, fuse=fuse)
         self.feed_forward = dense_block(channels, channels)
 
-    def forward(self, x: Tensor, graph: Graph) -> Tensor:
-        return x + self.feed_forward(x - self.tmd(x, self.value(x), graph))
+    def forward(self, x: Tensor, graph: Graph, batch: Tensor) -> Tensor:
+        return x + self.feed_forward(x - self.tmd(x, self.value(x), graph, batch))
+
+
+def in_unit_ball(pos: Tensor, batch: Tensor, num_clouds: int) -> Tensor:
+    """Each cloud centred on its mean, and scaled so that its farthest point lies at distance 1."""
+    clouds, points = Groups(batch, num_clouds), widest(pos)
+    points = points - clouds.spread(clouds.sum(points) / clouds.size.clamp(min=1)[:, None])
+    extent = clouds.spread(clouds.max(torch.linalg.vector_norm(points, dim=1)))
+    return (points / extent.where(extent > 0, 1)[:, None]).to(pos.dtype)
 
 
 def pool(x: Tensor, batch: Tensor, num_clouds: int) -> Tensor:

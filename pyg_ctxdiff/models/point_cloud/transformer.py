@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from numpy import ndarray
 from torch import Tensor
-from torch.nn import Dropout, LayerNorm, Linear, Module, ModuleList, ReLU, Sequential
+from torch.nn import Dropout, LayerNorm, Linear, ModuleList, ReLU, Sequential
 from torch_geometric.data import Data
 from torch_geometric.nn.inits import reset
 
@@ -23,14 +23,16 @@ from pyg_ctxdiff.exceptions import warn_unused
 from pyg_ctxdiff.graph import Graph, complete_graph, knn_interpolate
 from pyg_ctxdiff.graph.adjacency import prepare_for
 from pyg_ctxdiff.graph.within import MAX_EDGES, search
-from pyg_ctxdiff.models.point_cloud.blocks import OffsetTMD, pool
+from pyg_ctxdiff.models.point_cloud.blocks import OffsetTMD, in_unit_ball, pool
 from pyg_ctxdiff.models.point_cloud.embedding import NeighborEmbedding
 from pyg_ctxdiff.nn import OffsetAttention
+from pyg_ctxdiff.nn.defaults import Default, VersionedDefaults
 from pyg_ctxdiff.nn.dense import dense_block
 from pyg_ctxdiff.nn.explain import ignore_edge_masks
 from pyg_ctxdiff.nn.offset_attention import NORMALIZATIONS
 
 _NUM_LAYERS = 4
+_AUTO, _RADIUS = Default("auto"), 0.5
 
 
 class _Preset(NamedTuple):
@@ -58,7 +60,7 @@ class _Embedded(NamedTuple):
     num_clouds: int
 
 
-class PointCloudTransformer(Module):
+class PointCloudTransformer(VersionedDefaults):
     """Classify point clouds, or each of their points, after Guo et al., *PCT: Point cloud
     transformer* (2021), with attention on a radius graph in place of all pairs.
 
@@ -78,8 +80,9 @@ class PointCloudTransformer(Module):
         preset: `"full"` has PCT's widths; `"small"` trains on a laptop.
         head: `"cloud"` for a row of logits per cloud, or `"point"` for one per point.
         mixer: `"attention"`, or `"tmd"` for a `TMDLayer` in its place.
-        radius: The reach of the mixing layers, in the units of `pos`, or `None` for all pairs. The
-            default suits clouds in the unit ball.
+        radius: The reach of the mixing layers: `"auto"` for half of each cloud's radius, or `None`
+            for all pairs. Both first put each cloud in the unit ball, so its size and place do not
+            matter. With a number, in the units of `pos`, the points are taken as they are.
         normalization: `"softmax"` or `"pct"`, as in `OffsetAttention`.
         max_edges: Refuse a call with more edges between the centres than this.
         fuse: Use compiled kernels that store no messages. With `False`, `message` is called.
@@ -102,7 +105,7 @@ class PointCloudTransformer(Module):
         preset: str = "full",
         head: str = "cloud",
         mixer: str = "attention",
-        radius: float | None = 0.5,
+        radius: float | str | None = _AUTO,
         normalization: str = "softmax",
         max_edges: int = MAX_EDGES,
         fuse: bool = True,
@@ -113,6 +116,13 @@ class PointCloudTransformer(Module):
         self.in_channels = check_count("in_channels", in_channels, minimum=0)
         self.head = check_choice("head", head, ("cloud", "point"))
         self.mixer = check_choice("mixer", mixer, ("attention", "tmd"))
+        if isinstance(radius, str) and radius != _AUTO:
+            raise ValueError(f"'radius' must be a number, 'auto' or None (got {radius!r})")
+        self.relative, self._open_radius = (
+            radius in (_AUTO, None),
+            radius is _AUTO or radius is None,
+        )
+        radius = _RADIUS if radius == _AUTO else radius
         self.radius = None if radius is None else check_positive("radius", radius)
         self.max_edges = check_count("max_edges", max_edges, minimum=0)
         check_choice("normalization", normalization, NORMALIZATIONS)
@@ -147,10 +157,10 @@ class PointCloudTransformer(Module):
     ) -> Tensor:
         num_clouds = getattr(pos, "num_graphs", None)
         pos, batch, first, centres, x, graph, count = self._embed(pos, batch, x)
-        features = [x]
+        features, extra = [x], [batch[centres]] if self.mixer == "tmd" else []
         with one_wait():
             for layer in self.layers:
-                features.append(layer(features[-1], graph))
+                features.append(layer(features[-1], graph, *extra))
         x = self.join(torch.cat(features, dim=1))
         clouds = pool(x, batch[centres], num_clouds or count)
         if self.head == "cloud":
@@ -168,12 +178,14 @@ class PointCloudTransformer(Module):
         check_data(data)
         if self.mixer != "attention":
             raise ValueError(f"a model with mixer={self.mixer!r} has no attention weights")
-        pos, batch, _, centres, x, graph, _ = self._embed(data, None, None)
+        _, batch, _, centres, x, graph, _ = self._embed(data, None, None)
         weights = []
         for layer in self.layers:
             x, (_, alpha) = layer(x, graph, return_attention_weights=True)
             weights.append(alpha)
-        out = Data(edge_index=graph.edge_index, pos=pos[centres], attention=torch.stack(weights, 1))
+        out = Data(
+            edge_index=graph.edge_index, pos=data.pos[centres], attention=torch.stack(weights, 1)
+        )
         return out.update({"batch": batch[centres], "n_id": centres})
 
     @torch.compiler.disable
@@ -182,12 +194,13 @@ class PointCloudTransformer(Module):
             batch = pos.batch if batch is None else batch
             pos, x = pos.pos, pos.x if x is None and self.in_channels else x
         with one_wait():
-            pos = inputs = check_features("pos", pos, 3)
+            pos = check_features("pos", pos, 3)
             if self.in_channels or x is not None:
                 x = check_features("x", x, self.in_channels, pos.device)
             (clouds,) = read_batches(pos.device, batch=(batch, len(pos)))
         check_dtype("pos", pos, self.embed)
         batch, num_clouds = send(clouds, pos.device), count_graphs(clouds)
+        pos = inputs = in_unit_ball(pos, batch, num_clouds) if self.relative and len(pos) else pos
         if x is not None:
             if len(x) != len(pos):
                 raise ValueError(f"'x' must have {len(pos)} rows, as 'pos' has (got {len(x)})")
@@ -214,3 +227,7 @@ class PointCloudTransformer(Module):
                 "pass fewer points at once, or raise 'max_edges'"
             ) from error
         return prepare_for(pos, edges)
+
+    def _apply_defaults(self) -> None:
+        if self._open_radius:
+            self.relative = self._defaults > 1

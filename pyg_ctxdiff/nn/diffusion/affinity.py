@@ -10,6 +10,7 @@ from pyg_ctxdiff._checks import (
     check_edge_values,
     check_integers,
     check_positive,
+    check_size,
 )
 from pyg_ctxdiff._devices import on_host_if_limited, widest
 from pyg_ctxdiff._features import as_matrix, check_points, magnitude
@@ -54,6 +55,8 @@ class KNNAffinity(SquaredDistance):
         tensor([0.3679, 0.3679])
     """
 
+    returns_edges = True
+
     def __init__(
         self, k: int = 10, *, sigma: str | float = "local", cosine: bool = False, fuse: bool = True
     ) -> None:
@@ -79,6 +82,12 @@ class KNNAffinity(SquaredDistance):
         elif not 1e-6 < magnitude(points) < 1e12:
             points = points.double()  # The squares would leave float32's range.
 
+        k = (
+            min(self.k, int(batch.unique(return_counts=True)[1].max()))
+            if self.k > 64 and len(x)
+            else self.k
+        )
+        check_size(f"'k' asks for {k:,} neighbours of each of {len(x):,} points", 150 * k * len(x))
         if neighbors is None:
             graph = prepare_for(points, knn_graph(points, self.k, batch))
         else:

@@ -73,6 +73,8 @@ class ConsistentDiffusivity(FusedMessagePassing):
         tensor([0.8000, 0.8000, 0.4000, 0.4000])
     """
 
+    returns_edges = True
+
     def __init__(
         self, dim: int, *, tol: float = 1e-2, max_iter: int = 40, fuse: bool = True
     ) -> None:

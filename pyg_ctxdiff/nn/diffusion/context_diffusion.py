@@ -15,6 +15,7 @@ from pyg_ctxdiff._foreign import has_forward_hooks
 from pyg_ctxdiff._waits import one_wait
 from pyg_ctxdiff.exceptions import warn_unused
 from pyg_ctxdiff.graph.adjacency import Adjacency
+from pyg_ctxdiff.nn.defaults import Default, VersionedDefaults
 from pyg_ctxdiff.nn.diffusion.checkpoint import State, checkpointed_loop
 from pyg_ctxdiff.nn.diffusion.consistent import ConsistentDiffusivity
 from pyg_ctxdiff.nn.diffusion.plain import PlainDiffusivity
@@ -30,8 +31,10 @@ from pyg_ctxdiff.nn.diffusion.substeps import plan_substeps
 from pyg_ctxdiff.nn.messages import Flux
 from pyg_ctxdiff.ops.steps import diffusion_step
 
+_PLAIN, _AUTO = Default("plain"), Default("auto")
 
-class ContextDiffusion(Flux):
+
+class ContextDiffusion(VersionedDefaults, Flux):
     r"""Anisotropic diffusion of node values, after Kim et al., *Context-guided diffusion for label
     propagation on graphs* (ICCV 2015). Each step is
 
@@ -40,8 +43,8 @@ class ContextDiffusion(Flux):
 
     so values even out within a region, but hardly across an edge whose ends already differ. With
     a `teleport` α, the step ends with :math:`f \leftarrow (1 - \alpha) f + \alpha f^0`, the restart
-    of APPNP (Gasteiger et al., ICLR 2019). In a trained model, use
-    `ContextDiffusion("plain", sigma="auto", teleport=0.1)`, and pass `batch` for a mini-batch.
+    of APPNP (Gasteiger et al., ICLR 2019). As in PyG's normalisation layers, `batch` tells the
+    graphs of a mini-batch apart.
 
     Values never leave their starting range: where a step would overshoot, each graph of `batch`
     splits it into as many substeps as it needs. Edges count as in `AnisotropicLaplacian`. A step
@@ -56,8 +59,8 @@ class ContextDiffusion(Flux):
             `(f, edge_index)` to a non-negative value per edge, or `None` for q = 1.
         num_steps: The number of steps, T.
         step_size: The length of a step, δ. At 1, neighbours could swap their values for ever.
-        sigma: The `sigma` of a diffusivity given by name, in the units of `f`. It warns if that
-            closes the edges. With `"auto"`, it follows the differences in each graph of `batch`.
+        sigma: The `sigma` of a diffusivity given by name. `"auto"` follows the differences in each
+            graph of `batch`. A number is in the units of `f`, and warns if it closes the edges.
         teleport: The share α of the start that each step mixes back in, so that any number of
             steps keeps some of a node's own values.
         update_every: Recompute q every so many steps. With `None` it is computed once, and the
@@ -75,20 +78,19 @@ class ContextDiffusion(Flux):
         - **output:** `[N, *]`
 
     Example:
-        >>> path = torch.tensor([[0, 1, 1, 2, 2, 3], [1, 0, 2, 1, 3, 2]])
-        >>> ContextDiffusion("plain", num_steps=20)(torch.tensor([0.9, 1.2, 9.0, 9.3]), path)
-        tensor([1.1000, 1.1000, 9.1000, 9.1000])
+        >>> from pyg_ctxdiff.graph import grid_graph
+        >>> noisy_step = torch.tensor([0.9, 1.1] * 10 + [8.9, 9.1] * 10)
+        >>> ContextDiffusion()(noisy_step, grid_graph((1, 40)))[18:22].round(decimals=1)
+        tensor([1., 1., 9., 9.])
     """
-
-    teleport = 0.0
 
     def __init__(
         self,
-        diffusivity: str | Module | None = None,
+        diffusivity: str | Module | None = _PLAIN,
         *,
-        num_steps: int,
+        num_steps: int = 10,
         step_size: float = 0.5,
-        sigma: float | str = 1.0,
+        sigma: float | str = _AUTO,
         teleport: float = 0.0,
         update_every: int | None = 1,
         consistent: ConsistentDiffusivity | None = None,
@@ -99,8 +101,12 @@ class ContextDiffusion(Flux):
     ) -> None:
         super().__init__(fuse)
         self.diffusivity = resolve_diffusivity(
-            diffusivity, sigma, 1.0, learn_sigma=learn_sigma, fuse=fuse
+            diffusivity, sigma, chosen=sigma is not _AUTO, learn_sigma=learn_sigma, fuse=fuse
         )
+        self._open_sigma = isinstance(diffusivity, str) and sigma is _AUTO
+        # Version 1 had no diffusivity by default, and refused these two options without one.
+        is_open = diffusivity is _PLAIN and not learn_sigma and consistent is None
+        self._open_diffusivity = (self.diffusivity,) if is_open else ()
         warn_unused("without a diffusivity", update_every=diffusivity is None and update_every != 1)
         self.consistent = check_consistent(consistent, self.diffusivity)
         self.num_steps = check_count("num_steps", num_steps, minimum=0)
@@ -229,6 +235,12 @@ class ContextDiffusion(Flux):
         unseen = self.uses_kernels and q.uses_kernels and not has_forward_hooks(q)
         known = unseen and self.update_every == 1
         return (q.sigma, isinstance(q, SmoothDiffusivity)) if known else None
+
+    def _apply_defaults(self) -> None:
+        for diffusivity in self._open_diffusivity:
+            self.diffusivity = None if self._defaults == 1 else diffusivity
+        if self._open_sigma and self.diffusivity is not None:
+            self.diffusivity._set_sigma(1.0 if self._defaults == 1 else _AUTO)
 
     def _reset_step_size(self) -> None:
         if self.step_logit is not None:

@@ -2,7 +2,6 @@ from __future__ import annotations
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 from torch_geometric.nn import Linear
 
 from pyg_ctxdiff import ops
@@ -11,7 +10,7 @@ from pyg_ctxdiff._features import widen
 from pyg_ctxdiff._waits import one_wait
 from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, edge_weights
 from pyg_ctxdiff.nn.base import FusedMessagePassing
-from pyg_ctxdiff.nn.numerics import gaussian
+from pyg_ctxdiff.nn.numerics import gaussian, unit_rows
 from pyg_ctxdiff.nn.sizes import check_widths, is_lazy, project
 
 _KEY_CHANNELS = 16
@@ -25,9 +24,9 @@ class ContextDiffusionConv(FusedMessagePassing):
         q_{ij} = \exp(-\|a(x_i) - c(x_j)\|^2 / \sigma^2),
 
     where :math:`d_i = \sum_j w_{ij}`, and a and c are linear maps to 16 channels, scaled to length
-    1. On inputs of one width they start equal, so q starts as an edge-stopping diffusivity. σ is
-    learned too, and :math:`W_o` starts at 0. The layer is ours, and stands in for `GCNConv` or
-    `SAGEConv`.
+    1. On inputs of one width they start equal and with no bias, so q starts as an edge-stopping
+    diffusivity, at any scale of `x`. σ is learned too, and :math:`W_o` starts at 0. The layer is
+    ours, and stands in for `GCNConv` or `SAGEConv`.
 
     No self-loops are added. Edge weights should be about 1, as both denominators add 1 to
     their sum. It costs O(E C) time beside the linear maps, and O(N C + E) memory.
@@ -89,7 +88,7 @@ class ContextDiffusionConv(FusedMessagePassing):
             self._start()
 
         own, value = (project(linear, "x", rows, graph.num_nodes) for linear, rows in maps)
-        a, c = (normalize(project(key, "x", rows, graph.num_nodes), eps=1e-6) for key, rows in keys)
+        a, c = (unit_rows(project(key, "x", rows, graph.num_nodes)) for key, rows in keys)
         q = gaussian(self.edge_updater(graph, a=a, c=c), widen(self.log_sigma).exp())
         weight = w * q
         total = self.propagate(graph, value=value, weight=weight)
@@ -115,7 +114,8 @@ class ContextDiffusionConv(FusedMessagePassing):
 
     def _start(self) -> None:
         """What the initial weights need beyond the random ones, once their sizes are known."""
-        torch.nn.init.zeros_(self.own.weight)
+        for parameter in (self.own.weight, self.source_key.bias, self.target_key.bias):
+            torch.nn.init.zeros_(parameter)
         if self.source_key.weight.shape == self.target_key.weight.shape:
             self.source_key.load_state_dict(self.target_key.state_dict())
 

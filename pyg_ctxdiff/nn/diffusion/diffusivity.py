@@ -11,9 +11,10 @@ from pyg_ctxdiff._checks import check_batch, check_finite
 from pyg_ctxdiff._features import as_matrix, widen
 from pyg_ctxdiff._waits import one_wait
 from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, prepare_for
-from pyg_ctxdiff.nn.diffusion.width import check_sigma, mean_over_edges
+from pyg_ctxdiff.nn.diffusion.width import check_sigma
 from pyg_ctxdiff.nn.messages import SquaredDistance
 from pyg_ctxdiff.nn.numerics import gaussian
+from pyg_ctxdiff.nn.scale import Scale
 
 _AUTO = 2.0  # In typical differences. Most edges stay open, and one twice as rough as this closes.
 
@@ -41,7 +42,7 @@ class Diffusivity(SquaredDistance):
         tensor([0.5000])
     """
 
-    relative = False
+    returns_edges = True
 
     def __init__(
         self,
@@ -52,10 +53,13 @@ class Diffusivity(SquaredDistance):
         fuse: bool = True,
     ) -> None:
         super().__init__(fuse)
-        self.relative = check_sigma(sigma) == "auto" or relative
-        self._sigma = _AUTO if isinstance(sigma, str) else float(sigma)
+        self._set_sigma(sigma, relative)
         self.log_sigma = torch.nn.Parameter(torch.empty(())) if learn_sigma else None
         self.reset_parameters()
+
+    def _set_sigma(self, sigma: float | str, relative: bool = False) -> None:
+        self.relative = check_sigma(sigma) == "auto" or relative
+        self._sigma = _AUTO if isinstance(sigma, str) else float(sigma)
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
@@ -81,11 +85,11 @@ class Diffusivity(SquaredDistance):
                 x = check_finite("f", x)
                 batch = None if batch is None else check_batch("batch", batch, len(x), x.device)
             graph = prepare_for(x, edge_index)
+        scale = Scale(graph, batch, constant=bool(self.explain)) if self.relative else None
+        x = x if scale is None else scale.in_range(x)
         sqdist = self.edge_updater(graph, x=x)
-        if self.relative:
-            sqdist = sqdist.clamp(max=torch.finfo(sqdist.dtype).max / 2**40)  # A finite sum.
-            unit = mean_over_edges(sqdist, graph, batch)
-            unit = unit.where(unit > torch.finfo(unit.dtype).tiny ** 0.5, 1).rsqrt()
+        if scale is not None:
+            unit = scale.per_typical_difference(sqdist)
             x, sqdist = x * unit[:, None], sqdist * unit.square()[graph.edge_index[1]]
         return self.from_similarity(gaussian(sqdist, self.sigma), x, graph).to(f.dtype)
 

@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+from typing import Any
+
 from torch import Tensor
 
 from pyg_ctxdiff import ops
@@ -35,6 +37,13 @@ class GraphDivergence(FusedMessagePassing):
 
     def __init__(self) -> None:
         super().__init__(fuse=False)
+
+    def __getattr__(self, name: str) -> Any:
+        # `to_hetero` and `HeteroConv` ask for this only if a relation joins two types of nodes,
+        # which the layer cannot tell from its input.
+        if name == "add_self_loops":
+            raise TypeError("GraphDivergence cannot run on edges that join two types of nodes")
+        return super().__getattr__(name)
 
     def forward(
         self,

@@ -27,6 +27,8 @@ class GraphGradient(FusedMessagePassing):
         tensor([-3.,  3.])
     """
 
+    returns_edges = True
+
     def __init__(self) -> None:
         super().__init__(fuse=False)
 

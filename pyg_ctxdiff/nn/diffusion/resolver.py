@@ -27,22 +27,21 @@ _BY_NAME = {
 
 def resolve_diffusivity(
     choice: str | Module | None,
-    sigma: float | str | None,
-    default: float,
+    sigma: float | str,
     *,
+    chosen: bool,
     fuse: bool,
     learn_sigma: bool = False,
     relative: bool = False,
 ) -> Module | None:
-    sigma = check_sigma(default if sigma is None else sigma)
+    """`chosen` says whether the caller gave `sigma`."""
+    sigma = check_sigma(sigma)
     if isinstance(choice, ConsistentDiffusivity):
         raise TypeError("a ConsistentDiffusivity refines a 'diffusivity'; pass it as 'consistent'")
     if choice is None or isinstance(choice, Module):
         if learn_sigma:
             raise ValueError("'learn_sigma' needs a 'diffusivity' that is given by name")
-        warn_unused(
-            "unless the diffusivity is given by name, such as 'plain'", sigma=sigma != default
-        )
+        warn_unused("unless the diffusivity is given by name, such as 'plain'", sigma=chosen)
         return choice
     layer = _BY_NAME[check_choice("diffusivity", choice, _BY_NAME)]
     return layer(sigma, relative=relative, learn_sigma=learn_sigma, fuse=fuse)

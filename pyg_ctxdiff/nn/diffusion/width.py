@@ -1,4 +1,4 @@
-"""The width σ of a diffusivity: checking it, and measuring the differences that it must suit."""
+"""The width σ of a diffusivity: checking it, and that a fixed one suits the values."""
 
 from typing import Any
 
@@ -6,14 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyg_ctxdiff import ops
 from pyg_ctxdiff._checks import check_positive
 from pyg_ctxdiff._foreign import is_transformed
 from pyg_ctxdiff._waits import when_read
 from pyg_ctxdiff.exceptions import InputWarning, warn
 from pyg_ctxdiff.graph import Graph
-from pyg_ctxdiff.graph.derived import gathering
-from pyg_ctxdiff.graph.halo import reduced
 
 _SAMPLE = 256
 _CLOSED = 1e-4  # A mean similarity below this moves next to nothing.
@@ -27,20 +24,6 @@ def check_sigma(sigma: Any) -> float | str:
     if not 1e-15 <= check_positive("sigma", sigma) <= 1e15:
         raise ValueError(f"'sigma' must lie between 1e-15 and 1e15 (got {sigma}); rescale 'f'")
     return float(sigma)
-
-
-def mean_over_edges(sqdist: Tensor, graph: Graph, batch: Tensor | None) -> Tensor:
-    """At each node `[N]`, the mean of `sqdist` over the edges of its graph that are no loops."""
-    source, target = graph.edge_index
-    sums = torch.stack([ops.edge_sum(v, graph) for v in (sqdist, (source != target).to(sqdist))], 1)
-    if batch is None or graph.halo is not None:  # A sharded graph is one graph.
-        own = sums if graph.halo is None else sums[: graph.halo.num_own]
-        sums = reduced(own.sum(0), graph.halo).expand_as(sums)
-    else:
-        # One node gathers each graph's sums. That keeps all shapes fixed, for torch.compile.
-        head = torch.searchsorted(batch.sort().values, batch.contiguous())
-        sums = ops.neighbor_sum(sums, None, gathering(head))[head]
-    return sums[:, 0] / sums[:, 1].clamp(min=1)
 
 
 def warn_if_closed(f: Tensor, graph: Graph, sigma: float | Tensor) -> None:

@@ -52,6 +52,8 @@ class EdgeLabelUpdate(FusedMessagePassing):
         [[1.0, 0.0]]
     """
 
+    returns_edges = True
+
     def __init__(
         self,
         channels: int,

@@ -1,0 +1,61 @@
+"""Measuring each graph's own scale, so that a kernel's width does not depend on the units."""
+
+import torch
+from torch import Tensor
+
+from pyg_ctxdiff import ops
+from pyg_ctxdiff.graph import Graph
+from pyg_ctxdiff.graph.derived import gathering
+from pyg_ctxdiff.graph.halo import reduced
+
+
+class Scale:
+    """Statistics of each graph of a batch, given at each of its nodes.
+
+    Args:
+        constant: Pass no gradient through them. An `Explainer` would take it for an influence of
+            every edge on every node.
+    """
+
+    def __init__(self, graph: Graph, batch: Tensor | None, constant: bool) -> None:
+        self._graph, self._constant, self._heads = graph, constant, None
+        if batch is not None and graph.halo is None:  # A sharded graph is one graph.
+            # One node gathers each graph's sums. That keeps all shapes fixed, for torch.compile.
+            self._heads = gathering(torch.searchsorted(batch.sort().values, batch.contiguous()))
+
+    def in_range(self, x: Tensor) -> Tensor:
+        """`x` times a power of 2, after which sums of squares neither overflow nor vanish."""
+        largest = x.detach().abs().amax() if x.numel() else x.new_zeros(())
+        largest = reduced(largest, self._graph.halo, "max")
+        return x * (16 - largest.log2().ceil()).clamp(-120, 120).exp2()
+
+    def standardize(self, x: Tensor) -> Tensor:
+        """Rows `[N, C]` less their mean, with a root mean square of 1."""
+        x, ones = self.in_range(x), x.new_ones(len(x), 1)
+        x = x - self._mean(x, ones)
+        return x * _inverse_root(self._mean(x.square().mean(1, keepdim=True), ones))
+
+    def per_typical_difference(self, sqdist: Tensor) -> Tensor:
+        """`[N]`: one over the root of the mean of `sqdist` `[E]`, loops aside."""
+        source, target = self._graph.edge_index
+        terms = sqdist, (source != target).to(sqdist)
+        total, count = (ops.edge_sum(term, self._graph)[:, None] for term in terms)
+        return _inverse_root(self._mean(total, count))[:, 0]
+
+    def _mean(self, total: Tensor, count: Tensor) -> Tensor:
+        sums, halo = (
+            torch.cat([total.detach() if self._constant else total, count], 1),
+            self._graph.halo,
+        )
+        if self._heads is None:
+            sums = reduced(sums[: None if halo is None else halo.num_own].sum(0), halo).expand_as(
+                sums
+            )
+        else:
+            sums = ops.neighbor_sum(sums, None, self._heads)[self._heads.edge_index[1]]
+        return sums[:, :-1] / sums[:, -1:].clamp(min=1)
+
+
+def _inverse_root(square: Tensor) -> Tensor:
+    """Where nothing varies, any unit serves."""
+    return square.where(square > torch.finfo(square.dtype).tiny ** 0.5, 1).rsqrt()
