@@ -2,11 +2,13 @@
 
 import math
 import os
+import sys
 from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+import psutil
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
@@ -16,7 +18,7 @@ from pyg_ctxdiff._waits import fetch, when_read
 
 # Numbers of graphs or classes may exceed the number of nodes only up to this. Each takes memory.
 MOST_UNUSED = 1 << 16
-# The most memory that a size among the arguments may ask for.
+# The most memory that a call may need at its peak.
 try:
     MAX_GB = float(os.environ.get("PYG_CTXDIFF_MAX_GB", 8))
 except ValueError as error:
@@ -49,11 +51,28 @@ def check_share(name: str, value: Any, *, or_zero: bool = False) -> float:
 
 
 def check_size(cause: str, num_bytes: int) -> None:
+    """Refuse a call that would hold so much at its peak, before it allocates any of that."""
+    message = f"{cause}, which would take {num_bytes / 1e9:,.1f} GB"
     if num_bytes > 1e9 * MAX_GB:
         raise ValueError(
-            f"{cause}, which would take {num_bytes / 1e9:,.1f} GB; if that is meant, set the "
-            f"environment variable PYG_CTXDIFF_MAX_GB above its {MAX_GB:g}"
+            f"{message}; if that is meant, set the environment variable PYG_CTXDIFF_MAX_GB above "
+            f"its {MAX_GB:g}"
         )
+    if num_bytes > 1e8 and sys.platform == "linux":  # Asking takes longer than a small call.
+        process = psutil.Process()
+        cap, _ = process.rlimit(psutil.RLIMIT_AS)
+        if cap >= 0 and num_bytes > (left := cap - process.memory_info().vms):
+            raise ValueError(f"{message}, but this process's cap leaves it {left / 1e9:,.1f} GB")
+
+
+def check_scores(
+    num_nodes: int, num_classes: int, num_labels: int, itemsize: int, arrays: int
+) -> None:
+    """For a call that holds so many `arrays` of `[nodes, classes]`, and three of the labels'."""
+    check_size(
+        f"{num_nodes:,} nodes have scores for {num_classes:,} classes",
+        itemsize * num_classes * (arrays * num_nodes + 3 * num_labels),
+    )
 
 
 def check_choice(name: str, value: Any, choices: Collection[str]) -> str:

@@ -4,13 +4,17 @@ import itertools
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 
 from pyg_ctxdiff import _checks
 from pyg_ctxdiff.graph import fps, grid_graph, knn_graph, radius_graph
 from pyg_ctxdiff.kernels.cpu import launch
+from pyg_ctxdiff.models import ContextLabelPropagation
+from pyg_ctxdiff.nn import KNNAffinity
 from tests import reference
+from tests.memory import peak_bytes
 
 TOO_LARGE = """
 import resource, psutil, torch
@@ -18,6 +22,7 @@ from pyg_ctxdiff import graph, models, nn
 x, edges, y = torch.rand(100_000, 3), torch.tensor([[0], [1]]), torch.arange(100_000) % 2
 sparse = x.to_sparse()
 resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**30, -1))
+rows, ids = x[:60_000], torch.arange(60_000)
 for call in [
     lambda: graph.knn_graph(x, 10**9),
     lambda: graph.knn(x, x[:50_000], 10**9),
@@ -27,6 +32,10 @@ for call in [
     lambda: graph.grid_graph((20_000, 20_000)),
     lambda: graph.prepare(edges, 2 * 10**9),
     lambda: nn.GraphDivergence()(torch.ones(1), edges * 10**9),
+    lambda: models.ContextLabelPropagation()(ids, edges),
+    lambda: models.ContextLabelPropagation()(ids % 5000, edges),
+    lambda: models.ContextLabelPropagation()(ids % 1000, edges),  # Only the cap refuses it.
+    lambda: nn.KNNAffinity(1000)(rows),
 ]:
     try:
         call()
@@ -39,16 +48,37 @@ for call in [
 def test_sizes_that_cannot_fit_are_refused_under_a_cap_on_memory():
     errors = subprocess.check_output([sys.executable, "-c", TOO_LARGE], text=True).splitlines()
     sizes = [error.split("would take ")[1].split(" GB")[0] for error in errors]
-    assert sizes == ["240.0", "120.0", "240.0", "240.0", "400.0", "25.6", "32.0", "16.0"]
+    expected = [400, 200, 400, 1500, 400, 89.6, 34, 17, 14.4, 10.8, 2.2, 9]
+    assert [float(size.replace(",", "")) for size in sizes] == expected
 
 
-def test_the_limit_can_be_moved(monkeypatch):
-    size = grid_graph((30, 40, 5), 2).nbytes
-    monkeypatch.setattr(_checks, "MAX_GB", (size + 1) / 1e9)
-    assert grid_graph((30, 40, 5), 2).nbytes == size
-    monkeypatch.setattr(_checks, "MAX_GB", (size - 1) / 1e9)
-    with pytest.raises(ValueError, match=f"{size // 16:,} edges.*PYG_CTXDIFF_MAX_GB"):
-        grid_graph((30, 40, 5), 2)
+@pytest.mark.parametrize("count", [5000, 60_000])
+def test_the_estimator_refuses_too_many_classes_before_it_builds_the_graph(count, monkeypatch):
+    from pyg_ctxdiff.estimator import ContextDiffusionClassifier
+
+    monkeypatch.delattr("pyg_ctxdiff.estimator.layout.build_graph")
+    rows = np.arange(60_000)
+    with pytest.raises(ValueError, match=f"60,000 nodes have scores for {count:,} classes"):
+        ContextDiffusionClassifier().fit(rows[:, None], np.where(rows < count, rows, -1))
+
+
+@pytest.mark.parametrize("name", ["graph alone", "features", "KNNAffinity", "grid_graph"])
+def test_an_estimate_covers_the_peak(name, monkeypatch, device):
+    x, y = torch.randn(3000, 4), torch.arange(3000) % 300
+    edges, model = knn_graph(x, 4), ContextLabelPropagation(None, feature_weight=0.5)
+    call = {
+        "graph alone": lambda: model(y, edges),
+        "features": lambda: model(y, edges, x=x),
+        "KNNAffinity": lambda: KNNAffinity(60)(x),
+        "grid_graph": lambda: grid_graph((300, 300)),
+    }[name]
+    call()
+    peak = peak_bytes(call, device) / 1e9
+    monkeypatch.setattr(_checks, "MAX_GB", 3 * peak)
+    call()
+    monkeypatch.setattr(_checks, "MAX_GB", 0.9 * peak)
+    with pytest.raises(ValueError, match="PYG_CTXDIFF_MAX_GB"):
+        call()
 
 
 @pytest.mark.parametrize("threads", [1, 2])

@@ -39,6 +39,6 @@ def choose_rows(
     if n == 0 or len(points.rows) == 0:
         return fill_up(points.rows[:0], free, n)
     num_classes = min(n // 2, 100)  # A guess, which only sets the metric's width and the wider k.
-    space, graph = layout.graph(rows, points, np.zeros(len(points.rows), bool), num_classes, device)
+    space, graph = layout.graph(rows, points, np.full(len(points.rows), -1), num_classes, device)
     on = Solver(graph, space, rows.dtype, device)
     return fill_up(points.rows[choose_nodes(on.graph, n, on.weight, x=on.x).cpu().numpy()], free, n)

@@ -1,3 +1,5 @@
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import fields
 from typing import Any
 
@@ -9,14 +11,16 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
 from pyg_ctxdiff import exceptions
-from pyg_ctxdiff._checks import check_count
+from pyg_ctxdiff._checks import check_count, check_scores
 from pyg_ctxdiff.estimator import targets
 from pyg_ctxdiff.estimator.edits import edit, read_row_numbers
 from pyg_ctxdiff.estimator.layout import Layout, read_rows
 from pyg_ctxdiff.estimator.loop import Loop
-from pyg_ctxdiff.estimator.points import fingerprints, look_up
+from pyg_ctxdiff.estimator.mistakes import check_marker_is_no_class
+from pyg_ctxdiff.estimator.points import Points, fingerprints, look_up
 from pyg_ctxdiff.estimator.scoring import Scorer
 from pyg_ctxdiff.estimator.solver import Request, Solver, is_by_class, read_prior
+from pyg_ctxdiff.estimator.space import Space
 from pyg_ctxdiff.estimator.stored import VERSION, upgrade
 from pyg_ctxdiff.exceptions import warn
 from pyg_ctxdiff.models import ContextLabelPropagation, PropagationResult
@@ -36,8 +40,9 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
     label propagation has the rules. Sparse rows stay sparse, and repeated rows become one node.
     The time is mostly that of `graph.knn`, and memory is linear in the size of `X`.
 
-    Mark unlabelled rows of `y` with -1, `None`, NaN or `""`. Beside one of the latter three, -1 is
-    a class. If `y` holds -1 and 1 and nothing else, those are two classes too, with a warning.
+    Mark unlabelled rows of `y` with -1, `None`, NaN or `""`. The manual's page on label
+    propagation says when -1 is a class instead. The estimator keeps its own copy of the rows, and
+    a call that fails or is interrupted leaves it as it was.
 
     To label a data set bit by bit, start with `choose_rows`, and go on with `suggest` and `update`.
 
@@ -52,14 +57,13 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
             10 and there are 60 rows a class.
         feature_weight: How much the features count, from 0 to 1. By default the data decides.
         align: If the unlabelled rows are offset from 50 or more labelled ones, as a new batch of
-            measurements may be, remove that offset.
+            measurements may be, remove that offset. It takes two classes among them to show one.
         distrust: Set aside the labels with a low `label_quality_`, and give their rows a class
             like any other. By default a given label stays.
         diffusivity: The rule that weakens edges between classes: `"smooth"`, `"plain"` or
             `"local_match"`, as in `nn.SmoothDiffusivity` and its siblings. `None` weakens none.
         class_prior: Known class sizes or proportions: a mapping from class to size, or a sequence
             in the order of `classes_`.
-        cosine: The same as `metric="cosine"`.
         tol: The linear solver stops at this error, relative to its input.
         max_iter: The limit on that solver's iterations, each time that it runs.
         device: Where to compute.
@@ -81,7 +85,7 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
         n_neighbors_: The one or two numbers of neighbours that were used.
         feature_weight_: How much the features counted, from 0 to 1.
         shift_: What was subtracted from the unlabelled rows `[n_features]`, or `None`.
-        X_: The training rows.
+        X_: A copy of the training rows.
         n_iter_: The solver's iterations, over all its solves; 1 if there was nothing to solve.
 
     Example:
@@ -92,6 +96,12 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
         >>> model.predict([[4.0]]).tolist()
         ['b']
     """
+
+    X_: Any
+    _space: Space | None
+    _points: Points
+    _graph: csr_array
+    _solver: Solver | None
 
     def __init__(
         self,
@@ -105,7 +115,6 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
         distrust: bool = False,
         diffusivity: str | None = "smooth",
         class_prior: Any = None,
-        cosine: bool = False,
         tol: float = 1e-2,
         max_iter: int = 10_000,
         device: str | torch.device = "cpu",
@@ -120,7 +129,6 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
         self.distrust = distrust
         self.diffusivity = diffusivity
         self.class_prior = class_prior
-        self.cosine = cosine
         self.tol = tol
         self.max_iter = max_iter
         self.device = device
@@ -138,14 +146,21 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
         check_consistent_length(rows, codes)
         request = self._request_for(classes, codes, targets.read_weight(sample_weight, len(codes)))
         points = layout.points(rows, request.weight > 0)
-        given = request.pooled(points)[0].sum(1) > 0
-        space, graph = layout.graph(rows, points, given, len(classes), self.device)
+        self._check_size(request, rows)
+        labels = request.pooled(points)[0]
+        of_points = np.where(labels.any(1), labels.argmax(1), -1)
+        del labels
+        space, graph = layout.graph(rows, points, of_points, len(classes), self.device)
+        if self.class_prior is None:
+            check_marker_is_no_class(graph, of_points, classes)
         solver = Solver(graph, space, rows.dtype, self.device)
         result = solver.solve(request, points)
-        validate_data(self, X, skip_check_array=True)  # Nothing is changed before this line.
-        self.X_, self._space, self._points, self._graph = rows, space, points, graph
-        self._solver: Solver | None = solver
-        return self._adopt(request, result)
+        with self._all_or_nothing() as draft:
+            validate_data(draft, X, skip_check_array=True)
+            draft.X_, draft._space, draft._points, draft._graph = rows, space, points, graph
+            draft._solver = solver
+            draft._adopt(request, result)
+        return self
 
     def fit_predict(self, X: Any, y: Any, sample_weight: Any = None) -> np.ndarray:
         """Fit, and return `transduction_`."""
@@ -171,10 +186,13 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy of `predict` on the labelled rows of `y`."""
-        check_consistent_length(X, y, sample_weight)
-        predicted, (y, known) = self.predict(X), targets.read_targets(y, self.classes_)
+        predicted, labels = self.predict(X).tolist(), targets.read_targets(y, self.classes_)
+        check_consistent_length(predicted, labels, sample_weight)
+        known = [row for row, label in enumerate(labels) if label is not None]
+        if not known:
+            raise ValueError("'y' marks no row as labelled")
         weight = None if sample_weight is None else np.asarray(sample_weight)[known]
-        return float(np.average(predicted[known] == y[known], weights=weight))
+        return float(np.average([predicted[row] == labels[row] for row in known], weights=weight))
 
     def suggest(self, n: int) -> np.ndarray:
         """The indices of the `n` unlabelled rows to label next, or of all that are left.
@@ -200,7 +218,10 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
         if in_order and not np.array_equal(classes, old.classes):
             raise ValueError("the classes change, so 'class_prior' must map each class to its size")
         request = self._request_for(classes, codes, old.weight)
-        return self._adopt(request, solver.solve(request, self._points))
+        self._check_size(request, self.X_)
+        with self._all_or_nothing() as draft:
+            draft._adopt(request, solver.solve(request, self._points, self._result))
+        return self
 
     def novelty(self, X: Any) -> np.ndarray:
         """How little each row is like any known class: about 0 if typical, and at most 100.
@@ -267,11 +288,10 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         state = {**super().__getstate__(), "_format": VERSION}
-        state.pop("_solver", None)
-        return state
+        return {name: state[name] for name in state if name not in ("_solver", "_result")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(upgrade(state) | {"_solver": None})
+        super().__setstate__(upgrade(state) | {"_solver": None, "_result": None})
 
     def _request_for(self, classes: np.ndarray, codes: np.ndarray, weight: np.ndarray) -> Request:
         names = "diffusivity", "feature_weight", "distrust", "tol", "max_iter"
@@ -280,8 +300,21 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
         ContextLabelPropagation(**options)  # It refuses a bad option before the graph is built.
         return Request(classes, codes, weight, read_prior(self.class_prior, classes), options)
 
-    def _adopt(self, request: Request, result: PropagationResult) -> "ContextDiffusionClassifier":
-        self._request, self.classes_ = request, request.classes
+    def _check_size(self, request: Request, rows: Any) -> None:
+        arrays = 9 if self.feature_weight == 0 or self.affinity == "precomputed" else 14
+        sizes = rows.shape[0], len(request.classes), int(request.given.sum())
+        check_scores(*sizes, rows.dtype.itemsize, arrays)
+
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator["ContextDiffusionClassifier"]:
+        """A draft of the estimator, whose attributes it takes in one step if the block succeeds."""
+        draft = object.__new__(type(self))
+        draft.__dict__ = dict(self.__dict__)
+        yield draft
+        self.__dict__ = draft.__dict__
+
+    def _adopt(self, request: Request, result: PropagationResult) -> None:
+        self._request, self._result, self.classes_ = request, result, request.classes.copy()
         self.n_iter_ = max(result.num_iterations, 1)
         self.feature_weight_ = float(result.feature_weight[0])
         state = {} if result.class_model is None else result.class_model.state_dict()
@@ -298,7 +331,6 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
             message = f"The solver did not converge in {self.max_iter} iterations"
             warn(f"{message}; raise 'max_iter' or 'tol'", StoppedEarlyWarning)
         self._scorer().warn_of_rows_without_class(self.X_, scores)
-        return self
 
     def _new_rows(self, X: Any) -> Any:
         check_is_fitted(self)
@@ -319,5 +351,5 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
 
     def _loop(self) -> Loop:
         solver, request = self._resume()
-        result = solver.result or solver.solve(request, self._points)
+        result = self._result = self._result or solver.solve(request, self._points)
         return Loop(self.X_, self.label_distributions_, self._scorer(), request, result, solver.x)

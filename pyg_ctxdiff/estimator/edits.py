@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from pyg_ctxdiff.estimator.targets import read_targets
+from pyg_ctxdiff.estimator.targets import as_classes, read_targets
 
 
 def read_row_numbers(name: str, rows: Any, count: int) -> np.ndarray:
@@ -26,15 +26,16 @@ def edit(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The classes and each row's place among them, after `rows` got `labels`."""
     rows = read_row_numbers("rows", rows, len(codes))
-    if np.ndim(labels) == 0:
-        labels = [labels.item() if hasattr(labels, "item") else labels] * len(rows)
+    if isinstance(labels, str) or not hasattr(labels, "__len__") or getattr(labels, "ndim", 1) == 0:
+        labels = [labels] * len(rows)
     if len(labels) != len(rows):
         raise ValueError(f"there are {len(rows)} 'rows', but {len(labels)} 'labels'")
-    labels, known = read_targets(labels, classes)
-    given = _like(classes, labels[known].tolist())
-    every, places = np.unique(np.concatenate([classes, given]), return_inverse=True)
-    new = np.full(len(rows), -1)
-    new[known] = places[len(classes) :]
+    labels, old = read_targets(labels, classes, "labels"), classes.tolist()
+    given = [_like(old[0], label) for label in labels if label is not None]
+    every = sorted({*old, *given})
+    place = {label: number for number, label in enumerate(every)}
+    new = np.array([place.get(label, -1) for label in labels], int)
+    places = np.array([place[label] for label in old])
 
     codes = np.where(codes < 0, -1, places[codes])
     codes[rows] = new
@@ -43,23 +44,16 @@ def edit(
     if (codes < 0).all():
         raise ValueError("that would withdraw every label")
     used, codes[codes >= 0] = np.unique(codes[codes >= 0], return_inverse=True)
-    return every[used], codes
+    return as_classes([every[number] for number in used], classes.dtype), codes
 
 
-def _like(classes: np.ndarray, labels: list) -> np.ndarray:
-    """The labels as an array that joins the classes without changing what they are."""
-    kind = _kind(classes[0])
-    for label in labels:
-        if _kind(label) != kind:
-            raise TypeError(f"the label {label!r} is of another type than the classes, {kind}")
-    if kind == "strings":
-        return np.array(labels, dtype=object if classes.dtype == object else str)
-    if huge := [label for label in labels if kind == "whole numbers" and abs(label) >= 2**63]:
-        raise ValueError(f"the label {huge[0]!r} is too large for a class")
-    values = np.array(labels)
-    with np.errstate(invalid="ignore", over="ignore"):
-        narrow = values.astype(classes.dtype)
-    return narrow if (narrow == values).all() else values.astype(np.int64)
+def _like(example: Any, label: Any) -> Any:
+    """The label in a form that joins the classes without changing what they are."""
+    if _kind(label) != (kind := _kind(example)):
+        raise TypeError(f"the label {label!r} is of another type than the classes, {kind}")
+    if kind == "whole numbers" and abs(label) >= 2**63 > abs(example):
+        raise ValueError(f"the label {label!r} is too large for a class")
+    return int(label) if kind == "whole numbers" else label
 
 
 def _kind(label: Any) -> str:

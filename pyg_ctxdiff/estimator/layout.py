@@ -8,8 +8,9 @@ import numpy as np
 from scipy.sparse import csr_array, issparse
 from sklearn.utils.validation import check_array, check_non_negative
 
-from pyg_ctxdiff._checks import check_choice, check_count
+from pyg_ctxdiff._checks import check_choice, check_count, check_size
 from pyg_ctxdiff.estimator.metrics import METRICS, is_mostly_empty
+from pyg_ctxdiff.estimator.mistakes import check_are_affinities
 from pyg_ctxdiff.estimator.points import (
     Points,
     entries_per_row,
@@ -22,15 +23,15 @@ from pyg_ctxdiff.exceptions import warn_unused
 
 
 def read_rows(X: Any, precomputed: bool, estimator: Any = None) -> Any:
-    """`X` as an array, or as sparse rows with sorted columns and no stored zeros."""
+    """A copy of `X`: an array, or sparse rows with sorted columns and no stored zeros."""
     if np.ma.is_masked(X):
         raise ValueError("'X' is a masked array; fill or impute its masked entries first")
-    read = partial(check_array, X, "csr", estimator=estimator, input_name="X")
+    read = partial(check_array, X, "csr", copy=True, estimator=estimator, input_name="X")
     rows = read(dtype=[np.float32, np.float64])
     if magnitude(rows) >= 2**24:  # Integers, such as timestamps, that float32 would round.
         rows = read(dtype=[np.float64, np.float32])
     if issparse(rows) or precomputed:
-        rows = csr_array(rows, copy=True)
+        rows = csr_array(rows)
         rows.sum_duplicates()
         rows.eliminate_zeros()
     if precomputed:
@@ -48,7 +49,6 @@ class Layout:
     wide_neighbors: int | str | None = "auto"
     feature_weight: float | None = None
     align: bool = True
-    cosine: bool = False
 
     @property
     def precomputed(self) -> bool:
@@ -63,20 +63,20 @@ class Layout:
         return find_points(fingerprints(rows), counted)
 
     def graph(
-        self, rows: Any, points: Points, given: np.ndarray, num_classes: int, device: Any
+        self, rows: Any, points: Points, codes: np.ndarray, num_classes: int, device: Any
     ) -> tuple[Space | None, csr_array]:
-        """The points' symmetric affinities. `given` marks the points that have a label."""
+        """The points' symmetric affinities. `codes` are their classes, or -1."""
         if self.precomputed:
             return None, self._own_graph(rows, points)
+        k = min(max(self._scales()[0]), count := len(points.rows))
+        check_size(f"the graph has {k:,} neighbours for each of {count:,} rows", 165 * k * count)
         distinct = rows if len(points.rows) == rows.shape[0] else rows[points.rows]
         options = self._metric(rows), *self._scales(), self.align, device
-        return build_graph(distinct, given, num_classes, *options)
+        return build_graph(distinct, codes, num_classes, *options)
 
     def _metric(self, rows: Any) -> str:
         metric = check_choice("metric", self.metric, ("auto", *METRICS))
-        if self.cosine and metric not in ("auto", "cosine"):
-            raise ValueError(f"cosine=True contradicts metric={metric!r}")
-        return "cosine" if metric == "auto" and (self.cosine or is_mostly_empty(rows)) else metric
+        return "cosine" if metric == "auto" and is_mostly_empty(rows) else metric
 
     def _scales(self) -> tuple[tuple[int, ...], bool]:
         """The numbers of neighbours, and whether the data may decide against the second."""
@@ -88,6 +88,7 @@ class Layout:
     def _own_graph(self, affinities: csr_array, points: Points) -> csr_array:
         if affinities.shape[0] != affinities.shape[1]:
             raise ValueError(f"a precomputed 'X' must be square (got shape {affinities.shape})")
+        check_are_affinities(affinities)
         given = {f.name: getattr(self, f.name) != f.default for f in fields(self)[1:]}
         warn_unused("with affinity='precomputed'", **given)
         half = affinities[points.rows][:, points.rows] / 2

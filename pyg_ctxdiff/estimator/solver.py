@@ -1,5 +1,6 @@
 """Label propagation on the fitted points, again and again."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -38,17 +39,18 @@ class Request(NamedTuple):
 
 
 class Solver:
-    """The points' graph and features as tensors, and the last result. It is never pickled."""
+    """The points' graph and features as tensors. It is never pickled."""
 
     def __init__(self, graph: csr_array, space: Space | None, dtype: Any, device: Any) -> None:
         edge_index, self.weight = as_edges(graph.astype(dtype), device)
         self.graph, self.device = prepare(edge_index, graph.shape[0]), device
         self.x = None if space is None else as_tensor(space.points, device)
-        self.result: PropagationResult | None = None
 
-    def solve(self, request: Request, points: Points) -> PropagationResult:
+    def solve(
+        self, request: Request, points: Points, init: PropagationResult | None = None
+    ) -> PropagationResult:
         labels, label_weight = request.pooled(points)
-        self.result = ContextLabelPropagation(**request.options).solve(
+        return ContextLabelPropagation(**request.options).solve(
             as_tensor(labels, self.device),
             self.graph,
             edge_weight=self.weight,
@@ -56,10 +58,9 @@ class Solver:
             class_prior=request.prior,
             x=self.x,
             label_weight=as_tensor(label_weight, self.device),
-            init=self.result,
+            init=init,
             quiet=True,
         )
-        return self.result
 
 
 def is_by_class(prior: Any) -> bool:
@@ -69,7 +70,7 @@ def is_by_class(prior: Any) -> bool:
 def read_prior(prior: Any, classes: np.ndarray) -> Any:
     """The sizes in the order of the classes."""
     if not is_by_class(prior):
-        return prior
+        return copy.deepcopy(prior)  # The caller may change theirs.
     if missing := [label for label in classes.tolist() if label not in prior]:
         raise ValueError(f"'class_prior' has no size for the classes {missing}")
     return [prior[label] for label in classes.tolist()]

@@ -57,7 +57,7 @@ class Space:
 
 def build_graph(
     X: Any,
-    given: np.ndarray,
+    codes: np.ndarray,
     num_classes: int,
     metric: str,
     scales: tuple[int, ...],
@@ -67,7 +67,8 @@ def build_graph(
 ) -> tuple[Space, csr_array]:
     """Fit the metric to distinct rows, and return their symmetric affinities.
 
-    If `optional`, the scales after the first serve only where they suit the data.
+    `codes` are their classes, or -1. If `optional`, the scales after the first serve
+    only where they suit the data.
     """
 
     def attempt(X: Any, shift: np.ndarray | None = None) -> tuple[Space, Neighbors]:
@@ -77,16 +78,18 @@ def build_graph(
         return space, space.neighbors(None, device)
 
     space, neighbors = attempt(X)
+    given, shift = codes >= 0, None
     mixed = mixing(neighbors, given) if align else 1
     if mixed < 0.5 and not space.metric.sparse and metric != "root":
         X = as_dense(X)
-        shift = find_shift(as_tensor(X[given], device), as_tensor(X[~given], device)).cpu().numpy()
+        shift = find_shift(as_tensor(X, device), codes, neighbors)
+    if shift is not None:
         moved = attempt(X - shift * ~given[:, None], shift)
         after = mixing(moved[1], given)
         if after > min(0.7, 0.2 + 3 * mixed):  # Otherwise the labels just clump.
             (space, neighbors), mixed = moved, after
     affinities = neighbors.affinities(space.scales)
-    if mixed < 0.1:
+    if shift is not None and mixed < 0.1:
         message = (
             "The unlabelled rows lie apart from the labelled ones, and no one shift joins them"
         )

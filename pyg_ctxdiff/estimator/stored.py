@@ -8,7 +8,7 @@ from pyg_ctxdiff.estimator.metrics import Metric
 from pyg_ctxdiff.estimator.points import Points
 from pyg_ctxdiff.estimator.space import Space
 
-VERSION = 3
+VERSION = 4
 
 
 def upgrade(state: dict[str, Any]) -> dict[str, Any]:
@@ -17,8 +17,15 @@ def upgrade(state: dict[str, Any]) -> dict[str, Any]:
     version = state.pop("_format", 1)
     if version > VERSION:
         raise ValueError("this estimator was pickled by a later version of pyg_ctxdiff; upgrade it")
-    for step in (_from_version_1, _from_version_2)[version - 1 :]:
+    for step in (_from_version_1, _from_version_2, _from_version_3)[version - 1 :]:
         state = step(state)
+    return state
+
+
+def _from_version_3(state: dict[str, Any]) -> dict[str, Any]:
+    """That had the option `cosine` beside `metric`."""
+    if state.pop("cosine"):
+        state["metric"] = "cosine"
     return state
 
 

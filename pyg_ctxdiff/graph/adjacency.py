@@ -159,7 +159,7 @@ def _prepare(edge_index: Adjacency, num_nodes: int, shape: list[int] | None = No
     if num_nodes > MAX_SIZE or edges.size(1) > MAX_SIZE:
         raise ValueError(f"'edge_index' may have at most {MAX_SIZE} nodes and as many edges")
     if not torch.compiler.is_compiling():
-        check_size(f"the graph has {num_nodes:,} nodes", 16 * num_nodes)
+        check_size(f"the graph has {num_nodes:,} nodes", 17 * num_nodes)
     if torch.compiler.is_compiling() or is_transformed():
         csr = sorted_csr(edges, num_nodes, check=True)
         # Adding this zero keeps the sort's range check in the graph, ahead of any use of the edges.

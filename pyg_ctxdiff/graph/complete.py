@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from pyg_ctxdiff._checks import check_batch, check_count, check_tensor
+from pyg_ctxdiff._checks import check_batch, check_count, check_size, check_tensor
 from pyg_ctxdiff.graph.within import MAX_EDGES
 
 
@@ -13,7 +13,7 @@ def complete_graph(batch: Tensor, loop: bool = False, *, max_edges: int = MAX_ED
     Args:
         batch: Each node's graph `[N]`, in any order.
         loop: Connect each node to itself too.
-        max_edges: Refuse to build more edges than this. Each takes 16 bytes.
+        max_edges: Refuse to build more edges than this.
 
     Returns:
         Edges `[2, E]`, sorted by target and then by source.
@@ -34,6 +34,7 @@ def complete_graph(batch: Tensor, loop: bool = False, *, max_edges: int = MAX_ED
             f"all pairs within 'batch' make more than {max_edges:,} edges; use the edges of "
             "knn_graph or radius_graph instead, or raise 'max_edges'"
         )
+    check_size(f"all pairs within 'batch' make {total:,} edges", 60 * total)
     target = torch.repeat_interleave(size, output_size=total)
     source = order[
         torch.arange(total, device=batch.device) + (first + size - size.cumsum(0))[target]

@@ -45,7 +45,7 @@ def grid_graph(
     count = batch_size * sum(
         2 * (math.prod(size) - math.prod(size) // n) for size in sizes for n in size
     )
-    check_size(f"'shape' gives {count:,} edges", 16 * count)
+    check_size(f"'shape' gives {count:,} edges", 56 * count)
     sizes *= batch_size
     edges = {size: _edges(size, device) for size in set(sizes)}
     parts, first = [torch.empty(2, 0, dtype=torch.long, device=device)], 0

@@ -8,8 +8,9 @@ import networkx as nx
 import numpy as np
 from torch import Tensor
 
+from pyg_ctxdiff._labels import is_missing, plain, read_labels
 from pyg_ctxdiff.inspection.export import nodes_of
-from pyg_ctxdiff.inspection.values import is_missing, is_nan, plain
+from pyg_ctxdiff.inspection.values import is_nan
 
 
 @dataclass(frozen=True)
@@ -85,8 +86,8 @@ def _assigned(labels: dict[Any, Any], graph: nx.Graph, given: dict[Any, Any]) ->
     }
 
 
-def read_labels(option: str, labels: Any, graph: nx.Graph) -> dict[Any, Any]:
-    """From a mapping or the name of a node attribute. `None` and NaN are no labels."""
+def read_node_labels(option: str, labels: Any, graph: nx.Graph) -> dict[Any, Any]:
+    """From a mapping or the name of a node attribute, without the nodes that have none."""
     if isinstance(labels, str):
         name, labels = labels, nx.get_node_attributes(graph, labels)
         if not labels:
@@ -101,7 +102,8 @@ def read_labels(option: str, labels: Any, graph: nx.Graph) -> dict[Any, Any]:
     for node, label in labels.items():
         if not isinstance(label, Hashable):
             raise TypeError(f"the label of node {node!r} must be hashable (got {label!r})")
-    return {node: c for node, c in labels.items() if not is_missing(c)}
+    read = read_labels(option, [labels.get(node) for node in graph])
+    return {node: label for node, label in zip(graph, read, strict=True) if label is not None}
 
 
 def in_order(labels: Iterable[Any]) -> list[Any]:

@@ -12,7 +12,7 @@ from torch_geometric.data import Data
 
 from pyg_ctxdiff._checks import check_count
 from pyg_ctxdiff.exceptions import warn_unused
-from pyg_ctxdiff.inspection.classes import Classes, in_order, read_labels
+from pyg_ctxdiff.inspection.classes import Classes, in_order, read_node_labels
 from pyg_ctxdiff.inspection.export import as_networkx, nodes_of
 from pyg_ctxdiff.inspection.layout import layout
 from pyg_ctxdiff.inspection.plots import axes
@@ -62,7 +62,7 @@ def plot_graph(
     centres = [] if around is None else nodes_of("around", around, whole)
     warn_unused("without 'around'", num_hops=around is None and num_hops != 2)
     graph = whole if around is None else _near(whole, centres, num_hops, path)
-    labels = known.shown(whole) if classes is None else read_labels("classes", classes, whole)
+    labels = known.shown(whole) if classes is None else read_node_labels("classes", classes, whole)
     number = {node: index for index, node in enumerate(graph)}
     edges = list(graph.edges(data="diffusivity", default=1.0))
     diffusivity = as_finite("diffusivity", [q for *_, q in edges])

@@ -9,10 +9,12 @@ from typing import Any
 import networkx as nx
 import numpy as np
 import torch
+from scipy.sparse import coo_array, csgraph
 from torch import Tensor
 
+from pyg_ctxdiff._checks import check_size
 from pyg_ctxdiff.exceptions import ConvergenceWarning, InputWarning, UnreachedWarning, warn
-from pyg_ctxdiff.inspection.classes import in_order, read_labels
+from pyg_ctxdiff.inspection.classes import in_order, read_node_labels
 from pyg_ctxdiff.inspection.edges import Edges, check_graph
 from pyg_ctxdiff.inspection.features import read_features, weigh
 from pyg_ctxdiff.inspection.files import defaults
@@ -38,7 +40,8 @@ def label_nodes(
     Args:
         graph: Any networkx graph.
         labels: The known labels as `{node: label}`, or the name of the node attribute that holds
-            them. A label is any hashable value. `None` and NaN mark a node as unlabelled.
+            them. A label is any hashable value. Unlabelled nodes are left out, or marked as for
+            `ContextDiffusionClassifier`: with -1, `None`, NaN or `""`.
         weight: The edge attribute that says how alike two nodes are, so not a distance. It is 1
             where it is absent, and everywhere with `None`.
         features: Node attributes that hold numbers or vectors, to use as evidence beside the edges.
@@ -55,7 +58,7 @@ def label_nodes(
         >>> label_nodes(nx.path_graph("abcd"), {"a": "red", "d": "blue"})
         {'a': 'red', 'b': 'red', 'c': 'blue', 'd': 'blue'}
     """
-    given, edges = read_labels("labels", labels, check_graph(graph)), Edges.of(graph)
+    given, edges = read_node_labels("labels", labels, check_graph(graph)), Edges.of(graph)
     if not given:
         raise ValueError("'labels' gives no node a label")
     if not isinstance(model, ContextLabelPropagation | None):
@@ -65,8 +68,13 @@ def label_nodes(
     y = np.array([number[given[node]] if node in given else -1 for node in graph])
     model = model or ContextLabelPropagation()
     x = None if features is None else read_features(graph, as_names(features))
+    if write:
+        cause = f"'write' gives {len(graph):,} nodes a score for each of {len(classes):,} classes"
+        check_size(cause, 100 * len(graph) * len(classes))
+    joint = x is not None or class_prior is not None or model.distrust or [*model.parameters()]
+    columns = _Columns(y, None if joint else edges.ends)
     result = model.solve(
-        torch.from_numpy(y),
+        torch.from_numpy(columns.y),
         torch.from_numpy(edges.ends),
         edge_weight=_weights(graph, edges, weight),
         x=x,
@@ -76,7 +84,9 @@ def label_nodes(
     scores = result.scores.numpy()
     if x is not None and model.feature_weight is None and not result.feature_weight.any():
         scores = _with_features(scores, x.numpy(), np.where(result.mask.numpy(), y, -1))
-    best = np.where(scores.any(1), scores.argmax(1), -1).tolist()
+    best = np.where(
+        scores.any(1), columns.classes(np.arange(len(y)), scores.argmax(1)), -1
+    ).tolist()
     found = dict(zip(graph, map([*classes, None].__getitem__, best), strict=True))
     if unreached := [node for node in found if found[node] is None]:
         warn(
@@ -87,10 +97,41 @@ def label_nodes(
     if not result.converged:
         warn("The model stopped early; raise its 'max_iter' or 'num_steps'", ConvergenceWarning)
     if write:
-        _write(graph, given, found, classes, scores)
+        _write(graph, given, found, classes, columns.widen(scores, len(classes)))
         for row, diffusivity in zip(edges.rows, result.diffusivity.tolist(), strict=True):
             row["diffusivity"] = diffusivity
     return found
+
+
+class _Columns:
+    """The columns of the scores. Classes in different components never meet, so they share one.
+
+    Args:
+        y: Each node's class, or -1.
+        ends: The edges. Without them, each class has a column of its own.
+
+    Attributes:
+        y: Each node's column, or -1.
+    """
+
+    def __init__(self, y: np.ndarray, ends: np.ndarray | None) -> None:
+        component, labelled, count = np.zeros_like(y), y >= 0, y.max() + 1
+        if ends is not None:
+            matrix = coo_array((np.ones(ends.shape[1]), tuple(ends)), (len(y),) * 2)
+            component += csgraph.connected_components(matrix, directed=False)[1]
+        pairs, place = np.unique((component * count + y)[labelled], return_inverse=True)
+        self._classes, self._first = pairs % count, np.searchsorted(pairs, component * count)
+        self.y = y.copy()
+        self.y[labelled] = place - self._first[labelled]
+
+    def classes(self, nodes: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        return self._classes.take(self._first[nodes] + columns, mode="clip")
+
+    def widen(self, scores: np.ndarray, count: int) -> np.ndarray:
+        """To a column for each class."""
+        out, (nodes, columns) = np.zeros((len(scores), count)), scores.nonzero()
+        out[nodes, self.classes(nodes, columns)] = scores[nodes, columns]
+        return out
 
 
 def _with_features(scores: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -1,11 +1,13 @@
 """The values that users keep on graphs, which may be any Python objects."""
 
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from pyg_ctxdiff._labels import plain
 
 ABSENT: Any = object()  # Stands where a node or an edge does not have an attribute.
 
@@ -39,20 +41,8 @@ def objects(values: Iterable[Any]) -> np.ndarray:
     return np.fromiter(values, dtype=object)
 
 
-def plain(value: Any) -> Any:
-    """A tensor, an array or a NumPy scalar as Python's own numbers and lists."""
-    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind not in "mM":  # Not times.
-        return value.tolist()
-    return value.tolist() if isinstance(value, Tensor) else value
-
-
 def is_nan(value: Any) -> bool:
     return isinstance(value, float | np.floating) and value != value
-
-
-def is_missing(value: Hashable) -> bool:
-    """`None`, NaN, or pandas' NA and NaT."""
-    return value is None or plain(value == value) is not True
 
 
 def same(a: Any, b: Any) -> bool:

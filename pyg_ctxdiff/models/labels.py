@@ -6,16 +6,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pyg_ctxdiff import _labels
 from pyg_ctxdiff._checks import (
     MOST_UNUSED,
     check_count,
     check_integers,
-    check_size,
+    check_scores,
     check_tensor,
     count_graphs,
     require_range,
 )
 from pyg_ctxdiff.graph.halo import Halo, reduced
+
+_SIGNED = torch.int8, torch.int16, torch.int32, torch.int64
 
 
 class Labels(NamedTuple):
@@ -57,7 +60,43 @@ class Labels(NamedTuple):
         return self._replace(rows=rows[:, :-1].contiguous(), classes=classes)
 
 
-def read_labels(y: Any, mask: Any, num_classes: int | None, required: bool = True) -> Labels:
+def as_tensor(y: Any, has_mask: bool, device: torch.device | None = None) -> Any:
+    """Class numbers from any column, as a tensor with -1 for no label. Anything else is left.
+
+    With a mask, a tensor of integers marks nothing by its values.
+    """
+    if isinstance(y, Tensor):
+        is_column = y.dim() == 1 and y.layout == torch.strided
+        is_ready = y.dtype in (torch.bool, *_SIGNED) or (has_mask and not y.is_floating_point())
+        if is_ready or not is_column:
+            return y
+        device = y.device
+    elif (
+        isinstance(y, list | tuple)
+        or not hasattr(y, "__array__")
+        or len(getattr(y, "shape", ())) > 1
+    ):
+        return y
+    labels = _labels.read_labels("y", y, classes=())
+    for label in set(labels) - {None}:
+        if not (isinstance(label, int | float) and abs(label) < 2**63 and label % 1 == 0):
+            raise TypeError(
+                f"'y' must hold integers, which number the classes from 0 (got {label!r})"
+            )
+    numbers = [-1 if label is None else int(label) for label in labels]
+    return torch.tensor(numbers, dtype=torch.long, device=device)
+
+
+def read_labels(
+    y: Any,
+    mask: Any,
+    num_classes: int | None,
+    required: bool = True,
+    arrays: int = 4,
+    itemsize: int = 4,
+) -> Labels:
+    """The call will hold so many `arrays` of scores at its peak, with numbers of this size."""
+    y = as_tensor(y, mask is not None)
     check_tensor("y", y)
     if y.dim() == 2 and y.size(1) == 1 and num_classes != 1:
         y = y[:, 0]
@@ -79,6 +118,7 @@ def read_labels(y: Any, mask: Any, num_classes: int | None, required: bool = Tru
     if y.dim() == 2:
         if num_classes not in (None, y.size(1)):
             raise ValueError(f"'y' has {y.size(1)} columns, but 'num_classes' is {num_classes}")
+        check_scores(len(y), y.size(1), len(nodes), itemsize, arrays)
         labels = y.new_zeros(y.shape).index_put_((nodes,), y[nodes])
         require_range(labels, 0, "'y' has a negative, NaN or infinite value in row {}")
         return Labels(
@@ -95,8 +135,9 @@ def read_labels(y: Any, mask: Any, num_classes: int | None, required: bool = Tru
     if num_classes is None and needed > max(len(y), MOST_UNUSED):
         raise ValueError(f"'y' holds the class {needed - 1}; number the classes from 0")
     count = num_classes or needed
-    check_size(f"{len(y):,} nodes have scores for {count:,} classes", 4 * len(y) * count)
     classes = y[nodes].unique()
+    check_scores(len(y), count, 0, itemsize, 1)  # Classes without a label appear only at the end.
+    check_scores(len(y), len(classes), len(nodes), itemsize, arrays)
     return Labels(nodes, y[nodes, None] == classes, classes, count, torch.ones_like(nodes))
 
 

@@ -80,7 +80,7 @@ def test_priors_by_class(model):
 
 def test_cosine(model):
     rays = np.array([[1, 0.1], [0.1, 1]])[TRUTH] * np.geomspace(0.01, 100, 90)[::-1, None]
-    model.set_params(cosine=True).fit(rays * (1 + 0.01 * X), np.where(KNOWN, TRUTH, -1))
+    model.set_params(metric="cosine").fit(rays * (1 + 0.01 * X), np.where(KNOWN, TRUTH, -1))
     assert np.array_equal(model.transduction_, TRUTH)
     assert model.predict([[1e-3, 0], [0, 1e3]]).tolist() == [0, 1]
 

@@ -265,13 +265,6 @@ def test_the_fitted_graph_gives_the_same_when_it_is_passed_back(model):
             model.fit(bad, y)
 
 
-def test_a_stray_nan_does_not_silently_make_the_marker_a_class(model):
-    X, truth = make_blobs(60, random_state=0)
-    with pytest.warns(InputWarning, match="Most of 'y' is -1") as caught:
-        model.fit(X, np.append(hide(truth, 2)[:-1], np.nan))
-    assert caught[0].filename == __file__
-
-
 def test_large_integers_are_not_rounded(model):
     seconds = 1_700_000_000 + np.array([[0], [1], [2], [30], [31], [32]])
     model.set_params(n_neighbors=2).fit(seconds, [0, -1, -1, -1, -1, 1])
@@ -312,7 +305,7 @@ def test_what_it_chose_needs_a_fit(model, name):
 
 
 def test_empty_rows_of_a_first_format_pickle_are_no_neighbours():
-    state = ContextDiffusionClassifier(1, cosine=True).get_params()
+    state = ContextDiffusionClassifier(1).get_params() | {"cosine": True}
     state |= {"X_": np.diag([1.0, 0, 0])[:2], "label_distributions_": np.eye(2)}
     old = ContextDiffusionClassifier()
     old.__setstate__(state | {"classes_": np.arange(2), "n_features_in_": 3})

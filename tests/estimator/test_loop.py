@@ -269,4 +269,4 @@ def test_showing_the_estimator_starts_no_cross_validation(model):
 
 def test_a_number_too_large_for_a_class_is_refused(model):
     with pytest.raises(ValueError, match="too large for a class"):
-        model.fit(LINE, [0, *[-1] * 6, 2]).update([1], [1e30])
+        model.fit(LINE, [0, *[-1] * 6, 2]).update([1], [10**30])

@@ -17,6 +17,7 @@ from pyg_ctxdiff.inspection import (
 )
 from pyg_ctxdiff.models import ContextLabelPropagation
 from tests.inspection.graphs import assert_equal, through
+from tests.memory import peak_bytes
 
 
 def barbell():
@@ -169,3 +170,21 @@ def test_bad_input_is_named_and_changes_nothing(labels, options, message):
 def test_the_tensor_model_points_to_label_nodes():
     with pytest.raises(TypeError, match=r"use inspection\.label_nodes"):
         ContextLabelPropagation().predict(nx.path_graph(3))
+
+
+def test_many_components_with_classes_of_their_own_take_little_memory():
+    graph = nx.Graph((4 * part + k, 4 * part + k + 1) for part in range(3000) for k in range(3))
+    labels = {node: f"c{node // 2}" for node in graph if node % 4 in (0, 3)}
+    found = label_nodes(graph, labels)
+    assert found == {node: f"c{node // 2}" for node in graph}
+    scores = 4 * len(graph) * len(labels)
+    assert peak_bytes(lambda: label_nodes(graph, labels), torch.device("cpu")) < scores / 20
+
+
+def test_scores_are_written_under_their_own_classes():
+    graph = nx.disjoint_union_all([nx.path_graph(4)] * 3)
+    label_nodes(graph, {0: "a", 3: "c", 4: "c", 7: "b", 8: "b"}, write=True)
+    scores = np.array([[row[f"scores[{c}]"] for c in "abc"] for row in graph.nodes.values()])
+    y = torch.tensor([0, -1, -1, 2, 2, -1, -1, 1, 1, -1, -1, -1])
+    expected = ContextLabelPropagation()(y, torch.tensor(list(graph.edges)).T)
+    np.testing.assert_allclose(scores, expected.cpu(), atol=1e-3)

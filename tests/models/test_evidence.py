@@ -83,12 +83,16 @@ def test_useless_features_change_nothing(x):
     assert torch.equal(*(model.solve(y, edges, given, x=v, quiet=True).scores for v in (x, None)))
 
 
-def test_a_datas_features_count_only_when_they_are_passed():
+def test_a_datas_features_count():
     x, y, given, edges, w = embeddings()
     data = Data(x, edges, y=y, edge_weight=w, train_mask=given)
-    assert torch.equal(model(data), model(y, edges, given, w))
-    assert torch.equal(model(data, x=data.x), model(y, edges, given, w, x=x))
-    assert not torch.allclose(model(data, x=data.x), model(data), atol=0.1)
+    expected, alone = model(y, edges, given, w, x=x), model(y, edges, given, w)
+    assert not torch.allclose(expected, alone, atol=0.1)
+    assert torch.equal(model(data), expected)
+    assert torch.equal(model(data.update({"x": x.unflatten(1, (2, -1))})), expected)
+    assert torch.equal(ContextLabelPropagation(feature_weight=0)(data), alone)
+    with pytest.warns(UserWarning, match="only the graph counts"):
+        assert torch.equal(model(data.update({"x": x.where(x > 0, torch.nan)})), alone)
 
 
 def test_order_units_and_offsets_do_not_matter():

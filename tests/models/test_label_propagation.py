@@ -136,6 +136,7 @@ def test_every_form_of_labels_gives_the_same():
         (one_hot.where(mask[:, None], torch.nan), mask),
     ]:
         assert torch.equal(model(labels, edges, given, weight), expected)
+    del data.x
     assert torch.equal(model(data), expected)
     adj_t = reference.dense(edges, weight, 120).to_sparse_csr()
     assert torch.equal(model(Data(y=y, adj_t=adj_t, train_mask=mask)), expected)

@@ -20,6 +20,7 @@ SIGNATURES = FOLDER / "signatures.json"
 MODULES = "distributed episodes estimator exceptions graph inspection models nn ops transforms"
 # The steps that a layer defines for `propagate` and `edge_updater` to call.
 HOOKS = ("message", "message_and_aggregate", "edge_update", "fused_edge_update", "explain_message")
+HOOKS += ("get_extra_state", "set_extra_state")  # And those that torch calls.
 
 # Each trainable module, and the inputs that it is called with.
 TRAINABLE = {

@@ -1,5 +1,6 @@
 """Programs and checkpoints from any release keep working."""
 
+import copy
 import gzip
 import json
 import pickle
@@ -9,11 +10,13 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from pyg_ctxdiff import nn
 from pyg_ctxdiff.estimator.stored import VERSION
 from pyg_ctxdiff.graph import Graph
 from pyg_ctxdiff.graph.approximate import Neighbors
 from pyg_ctxdiff.inspection.reports import Report
 from pyg_ctxdiff.nn.diffusion.consistent import MetricFit
+from tests.promises.old_defaults import MODULES, Net
 from tests.promises.record import FOLDER, SIGNATURES, TRAINABLE, parameters, public
 from tests.user_models import LAYERS
 
@@ -104,3 +107,40 @@ def test_a_stored_checkpoint_gives_its_stored_output(name, device):
     assert not torch.allclose(module(*stored["in"]), stored["out"], atol=1e-3)
     module.load_state_dict(stored["state"])
     assert_close(module(*stored["in"]), stored["out"], atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("name", MODULES)
+@pytest.mark.parametrize("form", [lambda state: state, dict], ids=["as saved", "plain"])
+def test_a_checkpoint_brings_its_defaults_along(name, form, device):
+    with gzip.open(FOLDER / "defaults" / f"{name}.pt.gz") as file:
+        stored = torch.load(file, map_location=device)
+    module, again = (MODULES[name][0]().eval() for _ in range(2))
+    new, expected = copy.deepcopy(module.state_dict()), module(*stored["in"])
+    module.load_state_dict(form(stored["state"]))
+    again.load_state_dict(form(module.state_dict()))
+    for loaded in (module, again):
+        assert_close(loaded(*stored["in"]), stored["out"], atol=1e-4, rtol=1e-3)
+    module.load_state_dict(form(new))
+    assert_close(module(*stored["in"]), expected)
+
+
+@pytest.mark.parametrize(("form", "strict"), [(lambda state: state, True), (dict, False)])
+def test_a_checkpoint_of_other_layers_leaves_the_defaults(form, strict):
+    model = Net(nn.ContextDiffusion())
+    model.load_state_dict(form(Net(None).state_dict()), strict=strict)
+    assert model.layer.diffusivity.relative
+
+
+def test_a_checkpoint_from_a_later_version_is_refused():
+    with pytest.raises(ValueError, match="later version"):
+        nn.ContextDiffusion().load_state_dict({"_extra_state": torch.tensor(99)})
+
+
+@pytest.mark.filterwarnings("ignore:Trying to unpickle")
+def test_an_estimator_stored_with_the_option_cosine_has_that_metric():
+    with gzip.open(FOLDER / "defaults" / "cosine.pickle.gz") as file:
+        model, rows, probabilities, labels, unfitted = pickle.load(file)
+    np.testing.assert_allclose(model.predict_proba(rows), probabilities, atol=1e-6)
+    assert model.transduction_.tolist() == labels
+    assert model.get_params() == unfitted.get_params()
+    assert unfitted.fit(model.X_, labels).metric_ == "cosine"

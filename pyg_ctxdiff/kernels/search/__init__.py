@@ -54,7 +54,7 @@ def within(
 
 
 def check_lists(k: int, count: int) -> None:
-    check_size(f"the search asks for {k:,} neighbours of each of {count:,} points", 24 * k * count)
+    check_size(f"the search asks for {k:,} neighbours of each of {count:,} points", 40 * k * count)
 
 
 def _consecutive(batch_x: ndarray, batch_y: ndarray) -> tuple[ndarray, ndarray]:

@@ -1,5 +1,6 @@
 """Checking the arguments of a call, which may come in a `Data`."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,10 +10,11 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from pyg_ctxdiff._checks import check_tensor, count_graphs, require_range
-from pyg_ctxdiff._features import check_evidence
+from pyg_ctxdiff._features import check_evidence, is_sparse, magnitude
+from pyg_ctxdiff.exceptions import InputWarning, warn
 from pyg_ctxdiff.graph.adjacency import Graph, check_graphs, edge_weights, prepare, prepare_for
 from pyg_ctxdiff.graph.components import simplify
-from pyg_ctxdiff.models.labels import Labels, read_labels, read_prior
+from pyg_ctxdiff.models.labels import Labels, as_tensor, read_labels, read_prior
 from pyg_ctxdiff.nn.numerics import normalize_rows
 
 
@@ -80,6 +82,18 @@ def from_data(data: Data, arguments: dict[str, Any]) -> dict[str, Any]:
     return {name: own.get(name) if v is None else v for name, v in arguments.items()} | {"y": y}
 
 
+def features_of(data: Data) -> Tensor | None:
+    """Its `x` as a matrix, if that can serve as evidence."""
+    x = data.x
+    if not isinstance(x, Tensor) or x.numel() == 0:
+        return None
+    if not is_sparse(x) and not math.isfinite(magnitude(x if x.is_floating_point() else x.float())):
+        message = "'x' has NaN or infinite values, so only the graph counts; fill them to use it"
+        warn(message, InputWarning)
+        return None
+    return x.flatten(1) if x.dim() > 2 else x
+
+
 def read_inputs(
     y: Any,
     edge_index: Any,
@@ -94,7 +108,13 @@ def read_inputs(
 ) -> Inputs:
     """`required` says whether there must be a label."""
     halo = edge_index.halo if isinstance(edge_index, Graph) else None
-    labels = read_labels(y, mask, num_classes, required and halo is None).without_unused(halo)
+    beside = edge_index.edge_index if isinstance(edge_index, Graph) else edge_index
+    y = as_tensor(y, mask is not None, beside.device if isinstance(beside, Tensor) else None)
+    wide = any(getattr(t, "dtype", None) == torch.float64 for t in (edge_weight, y))
+    peak = {"arrays": 6 if x is None else 13, "itemsize": 8 if wide else 4}  # As measured.
+    labels = read_labels(y, mask, num_classes, required and halo is None, **peak).without_unused(
+        halo
+    )
     graph = prepare_for(y, prepare(edge_index, len(y)))  # A snapshot, since the result keeps it.
     floats = (edge_weight, graph.edge_weight, y, torch.empty(0))
     dtype = next(t.dtype for t in floats if isinstance(t, Tensor) and t.is_floating_point())
@@ -102,7 +122,10 @@ def read_inputs(
     labels = labels._replace(
         rows=rows, weight=_read_label_weight(label_weight, labels, len(y), rows)
     )
-    weight, batch = edge_weights(graph, edge_weight, rows).clone(), check_graphs(batch, graph)
+    weight, batch = (
+        edge_weights(graph, edge_weight, rows).clone(),
+        check_graphs(batch, graph).clone(),
+    )
     prior = None
     if class_prior is not None and labels.num_classes:
         prior = read_prior(class_prior, labels, batch, halo)

@@ -24,7 +24,7 @@ from pyg_ctxdiff.models.label_propagation.balance import (
 )
 from pyg_ctxdiff.models.label_propagation.features import Features
 from pyg_ctxdiff.models.label_propagation.flow import Flow
-from pyg_ctxdiff.models.label_propagation.inputs import Inputs, from_data, read_inputs
+from pyg_ctxdiff.models.label_propagation.inputs import Inputs, features_of, from_data, read_inputs
 from pyg_ctxdiff.models.label_propagation.problem import Part, Problem, assemble, split
 from pyg_ctxdiff.models.label_propagation.result import PropagationResult, reusable
 from pyg_ctxdiff.models.label_propagation.run import Run, resume
@@ -32,6 +32,7 @@ from pyg_ctxdiff.models.label_propagation.settings import PropagationSettings
 from pyg_ctxdiff.models.label_propagation.task import Outcome, State, Task
 from pyg_ctxdiff.models.labeling.review import Review
 from pyg_ctxdiff.nn import ConsistentDiffusivity
+from pyg_ctxdiff.nn.defaults import VersionedDefaults
 from pyg_ctxdiff.nn.diffusion.resolver import (
     bind,
     check_consistent,
@@ -40,10 +41,10 @@ from pyg_ctxdiff.nn.diffusion.resolver import (
 )
 from pyg_ctxdiff.nn.messages import Flux
 
-_DEFAULTS = {"poisson": (1.25, 3), "paper": (0.5, 50)}  # sigma, num_steps
+_DEFAULTS = {"poisson": (1.25, 3), "paper": (paper.SIGMA, 50)}  # sigma, num_steps
 
 
-class ContextLabelPropagation(Flux):
+class ContextLabelPropagation(VersionedDefaults, Flux):
     r"""Label the nodes of a graph from a few labelled ones, by context-guided diffusion.
 
     By default the labels are sources b of a steady flow, as in Poisson learning (Calder et al.,
@@ -72,8 +73,8 @@ class ContextLabelPropagation(Flux):
             for `num_steps` steps. That needs `num_steps` tuned to the data.
         num_steps: How many times q is recomputed: by default 3 times, or 50 for `"paper"`.
         sigma: The `sigma` of a diffusivity given by name: by default 1.25 typical differences
-            across an edge, or a difference in scores of 0.5 for `"paper"`. That method does better
-            with `"auto"`, which follows the scores as they spread.
+            across an edge, or 0.6 for `"paper"`. For that method, a number is a fixed difference
+            in scores.
         consistent: A `ConsistentDiffusivity` that refines q. It needs `pos` and `edge_weight`.
         step_size: The length of a step of `"paper"`.
         tol: The solver stops once the equation's error is this small, relative to b.
@@ -123,12 +124,15 @@ class ContextLabelPropagation(Flux):
         self.settings = settings or PropagationSettings()
         default_sigma, default_steps = _DEFAULTS[method]
         num_steps = default_steps if num_steps is None else num_steps
-        relative = sigma == "auto" and method == "paper"
-        if sigma == "auto":  # The default method's own σ follows the data already.
-            sigma = paper.SIGMA if relative else None
+        chosen = sigma not in (None, "auto")
         self.diffusivity = resolve_diffusivity(
-            diffusivity, sigma, default_sigma, fuse=fuse, relative=relative
+            diffusivity,
+            sigma if chosen else default_sigma,  # type: ignore[arg-type]
+            chosen=chosen,
+            fuse=fuse,
+            relative=method == "paper" and not chosen,  # The default method scales f itself.
         )
+        self._open_sigma = method == "paper" and sigma is None and isinstance(diffusivity, str)
         self.consistent = check_consistent(consistent, self.diffusivity)
         self.num_steps = check_count("num_steps", num_steps, minimum=0)
         self.step_size = check_positive("step_size", step_size)
@@ -155,8 +159,8 @@ class ContextLabelPropagation(Flux):
 
         Args:
             y: Classes `[N]`, or non-negative class weights `[N, C]`. Or a `Data` or `Batch`, whose
-                `y`, `edge_index` or `adj_t`, `train_mask`, `edge_weight`, `batch` and `pos` (or
-                else `x`) stand in for the arguments that are not given.
+                `y`, `edge_index` or `adj_t`, `train_mask`, `edge_weight`, `batch`, `x` and `pos`
+                (or else `x`) stand in for the arguments that are not given.
             edge_index: The edges `[2, E]`, or a sparse `adj_t`.
             mask: The labelled nodes, as booleans or indices; `y` is not read elsewhere. Without
                 it, a negative class or a row of zeros marks an unlabelled node.
@@ -166,9 +170,9 @@ class ContextLabelPropagation(Flux):
             pos: The points that the graph was built on `[N, F]`, for `consistent`.
             class_prior: Known class sizes or proportions, `[C]` or `[graphs, C]`. Without them,
                 the label counts serve as a hint.
-            x: Features `[N, F]`, dense or sparse, to use as evidence. A `Data`'s own `x` is used
-                only if you pass it here. If the features prove useful, they also label the nodes
-                that no label reaches, and a class can win in a component that has no label of it.
+            x: Features `[N, F]`, dense or sparse, to use as evidence. If they prove useful,
+                they also label the nodes that no label reaches, and a class can win in a component
+                that has no label of it.
             label_weight: What each node's label counts for `[N]`, against the other labels of its
                 class. An ordinary one counts 1.
 
@@ -227,12 +231,15 @@ class ContextLabelPropagation(Flux):
         if self.method == "paper":
             unused = {"x": x is not None, "label_weight": label_weight is not None}
             warn_unused("with method='paper'", **unused)
-        given |= {"x": None if self.method == "paper" or self.feature_weight == 0 else x}
-        given |= {"num_classes": num_classes, "class_prior": class_prior}
+        if self.method == "paper" or self.feature_weight == 0:
+            x = None
+        elif x is None and isinstance(y, Data) and self._defaults > 1:
+            x = features_of(y)
+        given |= {"x": x, "num_classes": num_classes, "class_prior": class_prior}
         inputs = read_inputs(**given, label_weight=label_weight)
         inputs = inputs.on_one_process() if self.distrust else inputs
         if self.consistent is not None and inputs.graph.num_nodes:
-            pos = self.consistent._check(pos, inputs.weight, inputs.graph)
+            pos = self.consistent._check(pos, inputs.weight, inputs.graph).clone()
         with torch.autocast(inputs.weight.device.type, enabled=False):
             result = self._run(inputs, pos, init)
         if not quiet:
@@ -353,6 +360,11 @@ class ContextLabelPropagation(Flux):
         return lambda f: (
             ((q := evaluate(f)) + q[part.graph.reverse()]) / 2
         )  # The solver needs symmetry.
+
+    def _apply_defaults(self) -> None:
+        if self._open_sigma:
+            current = self._defaults > 1
+            self.diffusivity._set_sigma(paper.SIGMA if current else 0.5, relative=current)
 
     def _signature(self) -> tuple:
         """What the diffusivity of a warm start depends on, beside the graph."""

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from pyg_ctxdiff import ops
+from pyg_ctxdiff._checks import check_scores
 from pyg_ctxdiff.graph.groups import Groups
 from pyg_ctxdiff.models.label_propagation.task import Outcome, Task
 from pyg_ctxdiff.models.labeling.calibration import Calibration
@@ -72,6 +73,7 @@ class Audit(NamedTuple):
 def audit(task: Task, outcome: Outcome, trusted: Tensor) -> Audit:
     """Run again without each fold of the labels. `outcome` is that of the `trusted` ones."""
     inputs, labels = task.inputs, task.inputs.labels
+    check_scores(*outcome.scores.shape, len(labels.nodes), outcome.scores.itemsize, 11)
     graphs, classes, fold = Groups.by(inputs.batch), best_class(outcome.scores), _folds(task)
     best = torch.full_like(labels.nodes, -1)
     opinion = Opinion(best, torch.zeros_like(labels.weight), torch.zeros_like(labels.rows))
