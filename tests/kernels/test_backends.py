@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -10,6 +11,7 @@ from torch.testing import assert_close
 from pyg_ctxdiff import kernels, nn
 from pyg_ctxdiff.graph import prepare
 from pyg_ctxdiff.kernels import dispatch, portable
+from pyg_ctxdiff.kernels.cpu import launch
 from tests import graphs, reference
 from tests.memory import peak_bytes
 
@@ -69,6 +71,26 @@ def test_threads_change_nothing(openmp, monkeypatch):
     finally:
         torch.set_num_threads(threads)
     assert all(torch.equal(result, expected) for result in results)
+
+
+@pytest.mark.usefixtures("threaded")
+def test_each_range_runs_once_without_the_gil(monkeypatch):
+    def racy_range(start, stop, step):
+        """Without the GIL, another thread can run between an iterator's read and its write."""
+        upcoming = [start]
+
+        def advance():
+            value = upcoming[0]
+            time.sleep(0.01)
+            upcoming[0] = value + step
+            return value if value < stop else None
+
+        return iter(advance, None)
+
+    monkeypatch.setattr(launch, "range", racy_range, raising=False)
+    rows = []
+    launch.launch(lambda start, stop: rows.extend(range(start, stop)), 64, 1000)
+    assert sorted(rows) == list(range(64))
 
 
 def test_importing_loads_no_kernels_and_no_extra():

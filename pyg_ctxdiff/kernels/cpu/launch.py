@@ -70,13 +70,19 @@ def launch(function: Callable[..., None], num_rows: int, work: int, *args: Any) 
     # Threads claim ranges as they go, so hubs hold nobody up. Each claim takes the GIL.
     num_ranges = num_threads * min(max(work // (8 * _WORK_PER_THREAD * num_threads), 1), 4)
     step = -(-num_rows // max(num_ranges, work // WORK_PER_RANGE))
-    starts = iter(range(0, num_rows, step))
+    starts = deque(range(0, num_rows, step))  # Unlike an iterator, it is safe without the GIL.
+
+    def claim() -> int | None:
+        try:
+            return starts.popleft()
+        except IndexError:
+            return None
 
     def drain() -> None:
         try:
-            for start in starts:
+            while (start := claim()) is not None:
                 function(start, min(start + step, num_rows), *arrays)
         finally:
-            deque(starts, maxlen=0)  # After an interruption, the other threads stop too.
+            starts.clear()  # After an interruption, the other threads stop too.
 
     run_on_threads(drain, num_threads)
