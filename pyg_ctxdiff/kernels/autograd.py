@@ -13,13 +13,16 @@ _FIELDS = len(CSR._fields)
 
 
 def graph_op(fake: Callable[..., Tensor], tags: Sequence[torch.Tag] = ()) -> Callable[..., Any]:
-    """Turn `function(*tensors, csr)` into `op(*tensors, *csr)`, whose shape `fake` gives."""
+    """Turn `function(*tensors, csr)` into `op(*tensors, *csr)`, whose shape `fake` gives.
+
+    The result is detached, since autograd bars changing a custom op's view in place.
+    """
 
     def define(function: Callable[..., Tensor]) -> Any:
         names = list(inspect.signature(function).parameters)[:-1]
         op = torch.library.custom_op(
             f"pyg_ctxdiff::{function.__name__}",
-            lambda *inputs: function(*inputs[:-_FIELDS], CSR(*inputs[-_FIELDS:])),
+            lambda *inputs: function(*inputs[:-_FIELDS], CSR(*inputs[-_FIELDS:])).detach(),
             mutates_args=(),
             schema=f"({''.join(f'Tensor {name}, ' for name in names)}{SCHEMA}) -> Tensor",
             tags=tags,

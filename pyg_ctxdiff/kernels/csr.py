@@ -99,7 +99,7 @@ def sort_edges(
     if check:
         _check_range(edge_index, num_nodes)
         fetch()
-    ends = edge_index.to(torch.int32, memory_format=torch.contiguous_format)
+    ends = edge_index.to(torch.int32, memory_format=torch.contiguous_format, copy=True)
     return *backend(edge_index).sort_edges(ends, num_nodes), ends
 
 

@@ -68,7 +68,8 @@ def edge_softmax(score: Tensor, csr: CSR) -> Tensor:
     kernels, rows = backend(score), csr.rows()
     if kernels.EXTRAS.edge_softmax is not None and csr.runs is None:
         return kernels.EXTRAS.edge_softmax(score, None, None, rows)
-    largest = kernels.edge_max(score, rows).nan_to_num_(neginf=0).index_select(0, rows.targets)
+    largest = kernels.edge_max(score, rows).nan_to_num_(posinf=torch.inf, neginf=0)
+    largest = largest.index_select(0, rows.targets)
     odds = torch.sub(score, largest, out=largest).clamp_(min=LOWEST_LOGIT).exp_()
     return odds.div_(kernels.edge_sum(odds, rows).index_select(0, rows.targets))
 

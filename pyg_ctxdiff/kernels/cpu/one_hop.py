@@ -107,7 +107,8 @@ def _edge_max(start: int, stop: int, out: ndarray, w: ndarray, rows: Any) -> Non
         i = order[place]
         largest = w.dtype.type(-math.inf)
         for p in range(ptr[i], ptr[i + 1]):
-            largest = w[edge[p]] if w[edge[p]] > largest else largest
+            value = w[edge[p]]
+            largest = value if value > largest or math.isnan(value) else largest
         out[i] = largest
 
 

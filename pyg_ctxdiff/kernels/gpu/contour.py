@@ -6,6 +6,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from pyg_ctxdiff.kernels.gpu.extremes import larger, smaller
 from pyg_ctxdiff.kernels.gpu.launch import launch
 from pyg_ctxdiff.kernels.gpu.sweep import BLOCK, around
 from pyg_ctxdiff.kernels.scheme import ARCTAN, Scheme
@@ -93,7 +94,7 @@ def _rates_and_sums(
         squares += _weight(pixel, k, mask, halves) * rise * rise
     tl.store(rate + i, tl.load(mu + i) / tl.sqrt(squares + eta_squared), real)
     if sums is not None:
-        z, angle = tl.minimum(tl.abs(level), eps) / tl.maximum(tl.abs(level), eps), 0.0
+        z, angle = smaller(tl.abs(level), eps) / larger(tl.abs(level), eps), 0.0
         for term in tl.static_range(_TERMS):
             angle = angle * z * z + _ARCTAN[term]
         tail = tl.where(tl.abs(level) > eps, z * angle, 0.5 - z * angle)
@@ -102,7 +103,9 @@ def _rates_and_sums(
             real &= tl.load(mask + i) != 0
         c, blocks = 0, tl.cdiv(size[0], BLOCK)
         while c <= channels:
-            value = tl.where(real, tl.load(image + c * count + i, real & (c < channels), 1.0), 0.0)
+            # Not `real & (c < channels)`, which the interpreter of Triton 3.9 makes an integer.
+            in_image = tl.where(real, c, channels) < channels
+            value = tl.where(real, tl.load(image + c * count + i, in_image, 1.0), 0.0)
             into = sums + (number * (channels + 1) + c) * 2 * blocks + block
             tl.store(into, tl.sum(inside * value))
             tl.store(into + blocks, tl.sum(outside * value))
@@ -135,7 +138,7 @@ def _forces_and_steps(
         drive, c, row = tl.zeros_like(level), 0, sums + number * (channels + 1) * 2
         while c < channels:
             for side in tl.static_range(2):
-                area = tl.maximum(tl.load(row + 2 * channels + side), 1e-30)
+                area = larger(tl.load(row + 2 * channels + side), 1e-30)
                 gap = tl.load(field + c * count + i) - tl.load(row + 2 * c + side) / area
                 drive += (2 * side - 1) * tl.load(lambdas + side) * gap * gap
             c += 1
@@ -144,4 +147,4 @@ def _forces_and_steps(
         q = _weight(pixel, k, mask, halves) * (own + tl.load(rate + pixel[k]))
         drive += q * (tl.load(phi + pixel[k]) - level)
         damping += q
-    tl.store(out + i, tl.minimum(tl.maximum(level + drive / damping, -limit), limit), real)
+    tl.store(out + i, smaller(larger(level + drive / damping, -limit), limit), real)

@@ -53,7 +53,7 @@ def _total(parts: tl.tensor, row: tl.constexpr) -> tl.tensor:
 @triton.jit
 def _ratio(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     """a / b, or 0 where huge weights have let one of them underflow."""
-    return tl.where((a > 0) & (b > 0), a / tl.where(b > 0, b, 1.0), 0.0)
+    return tl.where((a <= 0) | (b <= 0), 0.0, a / tl.where(b <= 0, 1.0, b))
 
 
 @triton.jit
@@ -106,7 +106,7 @@ def _move(
     WIDTH: tl.constexpr,
 ) -> None:
     length = _ratio(tl.load(log + 3 * k + 2), _total(parts, 0))
-    length = tl.where(tl.load(log + 3 * k) > tl.load(goals + k), length, 0.0)
+    length = tl.where(tl.load(log + 3 * k) <= tl.load(goals + k), 0.0, length)
     first, c = tl.program_id(0).to(tl.int64) * HEIGHT, tl.arange(0, WIDTH)
     error = tl.zeros([HEIGHT], f.dtype.element_ty)
     energy = tl.zeros_like(error)

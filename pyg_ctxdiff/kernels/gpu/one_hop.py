@@ -7,6 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from pyg_ctxdiff.kernels.gpu.extremes import larger, largest_of_rows
 from pyg_ctxdiff.kernels.gpu.launch import launch
 from pyg_ctxdiff.kernels.protocol import LOWEST_LOGIT
 from pyg_ctxdiff.kernels.rows import Rows
@@ -156,7 +157,8 @@ def _sum_rows(
             else:
                 weight = tl.load(w + tl.load(edge + start + slot, real, 0), real, 0.0)
                 other = gather(x, tl.load(col + start + slot, real, 0), real, c, channels)
-                total += weight[:, None] * (own - other if SUBTRACT else other)
+                term = tl.where(real[:, None], own - other, 0.0) if SUBTRACT else other
+                total += weight[:, None] * term
             slot += 1
         scatter(out, total, i, i < num_nodes, c, channels)
         first += tl.num_programs(1) * WIDTH
@@ -214,9 +216,9 @@ def _reduce_lists(
     while first < most:
         e, real = _edges(edge, start, degree, first, WIDTH)
         value = tl.load(w + e, real, neutral)
-        result = tl.maximum(result, value) if LARGEST else result + value
+        result = larger(result, value) if LARGEST else result + value
         first += WIDTH
-    return tl.max(result, 1) if LARGEST else tl.sum(result, 1)
+    return largest_of_rows(result) if LARGEST else tl.sum(result, 1)
 
 
 @triton.jit
@@ -251,23 +253,23 @@ def _softmax(
     total = tl.zeros([HEIGHT, 1], score.dtype.element_ty)
     if grad is None:
         largest = _reduce_lists(score, edge, start, degree, WIDTH, True)[:, None]
-        largest = tl.where(largest > -float("inf"), largest, 0.0)
+        largest = tl.where(largest == -float("inf"), 0.0, largest)
     for writing in tl.static_range(2):
         first, most = 0, tl.max(degree)
         while first < most:
             e, real = _edges(edge, start, degree, first, WIDTH)
             logit = tl.load(score + e, real, 0.0)
             if grad is None:
-                term = tl.exp(tl.where(real, tl.maximum(logit - largest, LOWEST), 0.0))
+                term = tl.exp(tl.where(real, larger(logit - largest, LOWEST), 0.0))
             else:
                 share = tl.load(out + e, real, 0.0)
                 term = share * tl.load(grad + e, real, 0.0)
             if not writing:
                 total += tl.sum(tl.where(real, term, 0.0), 1)[:, None]
             elif grad is None:
-                tl.store(result + e, term / tl.maximum(total, 1e-30), real)
+                tl.store(result + e, term / larger(total, 1e-30), real)
             else:
                 tl.store(
-                    result + e, tl.where(logit > -float("inf"), term - share * total, 0.0), real
+                    result + e, tl.where(logit == -float("inf"), 0.0, term - share * total), real
                 )
             first += WIDTH

@@ -1,4 +1,4 @@
-"""Farthest-point sampling, one graph to a program."""
+"""Farthest-point sampling, one graph to a program. The points are known to be finite."""
 
 import torch
 import triton

@@ -4,6 +4,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from pyg_ctxdiff.kernels.gpu.extremes import larger, smaller
 from pyg_ctxdiff.kernels.gpu.launch import launch
 from pyg_ctxdiff.kernels.gpu.one_hop import EDGES, LOWEST, gather, lists, scatter, tile
 from pyg_ctxdiff.kernels.gpu.two_hop import corner_sum
@@ -66,7 +67,7 @@ def _entry(col: tl.tensor, edge: tl.tensor, place: tl.tensor, real: tl.tensor) -
 
 @triton.jit
 def _logit(d: tl.tensor, scale: tl.tensor) -> tl.tensor:
-    return tl.maximum(tl.load(scale) * tl.sum(d * d, 1), LOWEST)
+    return larger(tl.load(scale) * tl.sum(d * d, 1), LOWEST)
 
 
 @triton.jit
@@ -93,7 +94,7 @@ def _step(
             weight *= tl.load(p + e, real, 0.0)
         elif terms[2] is not None:
             weight *= tl.exp(_logit(d, terms[2]))
-        flux += weight[:, None] * d
+        flux += tl.where(real[:, None], weight[:, None] * d, 0.0)
         slot += 1
     change = tl.load(terms[1] + i, i < num_nodes, 0.0)[:, None] * flux
     scatter(out, own - change, i, i < num_nodes, c, channels)
@@ -142,9 +143,9 @@ def _step_backward(
                     weight, in_q = q, tl.sum(pull * d, 1)
                 else:
                     weight, in_q = tl.load(p + e, real, 0.0), tl.load(slope + e, real, 0.0)
-                along = tl.where(logit > LOWEST, 2 * tl.load(terms[2]) * q * in_q, 0.0)
+                along = tl.where(logit <= LOWEST, 0.0, 2 * tl.load(terms[2]) * q * in_q)
                 pull = weight[:, None] * pull + along[:, None] * d
-            total -= pull
+            total -= tl.where(real[:, None], pull, 0.0)
             slot += 1
     scatter(out, total, i, i < num_nodes, c, channels)
 
@@ -198,7 +199,7 @@ def _support(
         result = own / 2 + around - at_target
     else:
         at_source = tl.load(at_nodes + tl.load(sources + e, real, 0))
-        result = tl.minimum((own + around) / (at_target + at_source), 1.0)
+        result = smaller((own + around) / (at_target + at_source), 1.0)
     tl.store(out + e, result, real)
 
 
@@ -233,7 +234,7 @@ def _support_backward(
         net -= back[:, None] * gather(grad, j, real, c, channels)
         in_p = tl.sum(net * (own - gather(x, j, real, c, channels)), 1)
         value = tl.load(p + e, real, 1.0)
-        in_support = tl.where(value < 1, in_p / (own_s + tl.load(s + j)), 0.0)
+        in_support = tl.where(value >= 1, 0.0, in_p / (own_s + tl.load(s + j)))
         tl.store(both + e, in_support, real)
         total += in_support * value
         slot += 1
