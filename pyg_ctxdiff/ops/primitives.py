@@ -34,14 +34,14 @@ def difference_sum(x: Tensor, weight: Tensor | None, graph: Graph) -> Tensor:
 
 
 def edge_dot(a: Tensor, b: Tensor, graph: Graph) -> Tensor:
-    """out_e = a_i · b_j: `a` is read at the target, and `b` at the source."""
+    """out_e = a_i · b_j, for `[N]` or `[N, C]`: `a` is read at the target, `b` at the source."""
     return _kernels().edge_dot(*_pair(a, b, graph), *graph._csr).to(a.dtype)
 
 
 def edge_sqdist(a: Tensor, b: Tensor, graph: Graph) -> Tensor:
-    """out_e = ‖a_i − b_j‖²: `a` is read at the target, and `b` at the source."""
+    """out_e = ‖a_i − b_j‖², for `a` and `b` as in `edge_dot`."""
     if a is b:
-        return _kernels().edge_sqdist(_on_nodes("a", a, graph), *graph._csr).to(a.dtype)
+        return _kernels().edge_sqdist(_vectors("a", a, graph), *graph._csr).to(a.dtype)
     return _kernels().edge_sqdist_between(*_pair(a, b, graph), *graph._csr).to(a.dtype)
 
 
@@ -79,10 +79,10 @@ def inverse_degree(weight: Tensor, graph: Graph) -> Tensor:
     least = limits.tiny / limits.eps  # Below this, gradients would overflow.
     if not (degree.requires_grad or is_transformed()):
         return torch.threshold(degree, least, torch.inf).reciprocal_().to(weight.dtype)
-    flows = degree > least
-    degree = degree.where(flows, 1)
+    dry = degree <= least
+    degree = degree.masked_fill(dry, 1)
     scale = degree.detach().reciprocal()  # It keeps 1 / degree² out of the backward pass.
-    return (scale * flows / (degree * scale)).to(weight.dtype)
+    return (scale.masked_fill(dry, 0) / (degree * scale)).to(weight.dtype)
 
 
 def common_neighbor_sum(a: Tensor, b: Tensor, graph: Graph) -> Tensor:
@@ -113,15 +113,27 @@ def _sum_rows(kernel: Any, x: Tensor, weight: Tensor | None, graph: Graph) -> Te
 
 
 def _below_the_largest(score: Tensor, graph: Graph) -> Tensor:
-    largest = edge_max(score, graph).nan_to_num(neginf=0)
+    largest = edge_max(score, graph).nan_to_num(posinf=torch.inf, neginf=0)
     return score - largest.index_select(0, graph.edge_index[1])
 
 
 def _pair(a: Tensor, b: Tensor, graph: Graph) -> tuple[Tensor, Tensor]:
-    first, second = _on_nodes("a", a, graph), _on_nodes("b", b, graph)
+    first, second = _vectors("a", a, graph), _vectors("b", b, graph)
     if a.shape != b.shape:
         raise ValueError(f"'a' has the shape {list(a.shape)}, but 'b' has {list(b.shape)}")
     return first, second.to(first.dtype)
+
+
+def _vectors(name: str, values: Any, graph: Any) -> Tensor:
+    """Rows to sum over. With more axes, the caller may mean one sum or one for each head."""
+    rows = _on_nodes(name, values, graph)
+    if values.dim() > 2:
+        raise ValueError(
+            f"'{name}' must have shape [N] or [N, C] (got {list(values.shape)}); for a value per "
+            "head, make a call for each head h with a[:, h] and b[:, h], and for one sum over "
+            "all heads, pass a.flatten(1) and b.flatten(1)"
+        )
+    return rows
 
 
 def _on_nodes(name: str, values: Any, graph: Any) -> Tensor:

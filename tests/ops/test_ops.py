@@ -144,3 +144,11 @@ def test_a_transpose_has_the_weights_of_its_own_graph():
     for _ in range(2):
         nn.ContextDiffusion(Turning(), num_steps=1)(torch.rand(4), graph)
         assert_close(graph.transpose().edge_weight, graph.edge_weight)
+
+
+@pytest.mark.parametrize("function", [ops.edge_dot, ops.edge_sqdist])
+def test_heads_are_not_summed_unasked(function):
+    x, graph = torch.rand(3, 2, 4), prepare(graphs.path(3), 3)
+    for a, b in ((x, x), (x, 1 - x), (x.flatten(1), x), (x[..., None], x[..., None])):
+        with pytest.raises(ValueError, match=r"each head h with a\[:, h\].*a.flatten\(1\)"):
+            function(a, b, graph)
