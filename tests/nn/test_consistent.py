@@ -3,11 +3,12 @@ from itertools import pairwise
 
 import pytest
 import torch
+from torch.profiler import ProfilerActivity, profile
 from torch.testing import assert_close
 
 from pyg_ctxdiff import nn
 from pyg_ctxdiff.models import ContextLabelPropagation
-from pyg_ctxdiff.nn.diffusion.metric import tangent
+from pyg_ctxdiff.nn.diffusion.metric import linalg, tangent
 from tests import graphs, reference, reference_metric
 
 
@@ -107,7 +108,26 @@ def test_both_paths_and_any_block_size_agree(monkeypatch):
     problem = surface()
     expected = nn.ConsistentDiffusivity(2)(*problem)
     monkeypatch.setattr(tangent, "_MOST_NODES", 7)
+    monkeypatch.setattr(linalg, "_MOST_MATRICES", 3)
     assert_close(nn.ConsistentDiffusivity(2, fuse=False)(*problem), expected)
+
+
+@pytest.mark.parametrize(("dim", "features"), [(2, 3), (3, 30)])
+def test_no_huge_batch_reaches_the_eigensolver_and_none_qr(dim, features):
+    pos, edges, w, q = surface(2000, features)
+    with profile(activities=[ProfilerActivity.CPU], record_shapes=True) as profiler:
+        nn.ConsistentDiffusivity(dim, max_iter=7)(pos, edges, w, q.requires_grad_())
+    events = profiler.events()
+    assert max(e.input_shapes[0][0] for e in events if e.name == "aten::linalg_eigh") == 512
+    assert "aten::linalg_qr" not in {event.name for event in events}
+
+
+@pytest.mark.parametrize("rank", range(4))
+def test_orthonormal_columns_of_any_rank(rank):
+    columns = torch.randn(50, 7, rank).double() @ torch.randn(50, rank, 3).double()
+    q = linalg.orthonormal(columns)
+    assert_close(q.mT @ q, torch.eye(3).double().expand(50, 3, 3))
+    assert_close(q[..., :rank], torch.linalg.qr(columns).Q[..., :rank])
 
 
 @pytest.mark.parametrize("features", [3, 20])

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from pyg_ctxdiff.nn.diffusion.metric.linalg import eigh
 from pyg_ctxdiff.nn.diffusion.metric.objective import Objective, project
 from pyg_ctxdiff.ops.steps import steps_per_check
 
@@ -43,7 +44,7 @@ def gauss_newton(objective: Objective, m: Tensor, tol: float, max_iter: int) -> 
     A node with some open and some closed edges is so ill-conditioned that ten of these steps do
     more than three hundred gradient steps.
     """
-    values, vectors = torch.linalg.eigh(m)
+    values, vectors = eigh(m)
     # A column of zeros has no gradient, and could never grow.
     root = vectors * values.where(values > 1e-6 * values[:, -1:], 1e-2).sqrt()[:, None]
     out, rows, part = root.clone(), torch.arange(len(m), device=m.device), objective

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pyg_ctxdiff._devices import on_host_if_limited
 from pyg_ctxdiff.nn.diffusion.metric.descent import convex_start, gauss_newton, projected_gradient
+from pyg_ctxdiff.nn.diffusion.metric.linalg import eigh, pseudo_inverse
 from pyg_ctxdiff.nn.diffusion.metric.objective import Objective
 
 _FLOOR = 1e-3  # No eigenvalue of a metric is smaller.
@@ -57,13 +58,13 @@ def _attach_gradient(objective: Objective, m: Tensor) -> Tensor:
     Written as M = A Aᵀ the problem has no constraint, so A moves by −H⁺ times the change in the
     loss's gradient, where H is the Hessian in A.
     """
-    values, vectors = torch.linalg.eigh(m)
+    values, vectors = eigh(m)
     root, p = vectors * values.clamp(min=0).sqrt()[:, None], objective.restore(m)
     gradient = objective.gradient(p)
     with torch.no_grad():
         hessian = objective.hessian(root, 2 * p * (2 * p - objective.q), gradient)
         flat = torch.finfo(m.dtype).eps ** 0.6
-        inverse = torch.linalg.pinv(hessian, atol=1e-12, rtol=flat, hermitian=True)
+        inverse = pseudo_inverse(hessian, atol=1e-12, rtol=flat)
     change = 2 * (gradient - gradient.detach()) @ root  # Zero, with the gradient that matters.
     moved = root @ (inverse @ change.flatten(1)[..., None]).view(root.shape).mT
     return m - (moved + moved.mT)

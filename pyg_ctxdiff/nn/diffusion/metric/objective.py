@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pyg_ctxdiff.nn.diffusion.metric.linalg import eigh
+
 
 class Objective(NamedTuple):
     """Each node's K entries. The unknown M is `[n, dim, dim]`, and positive semidefinite.
@@ -45,7 +47,7 @@ class Objective(NamedTuple):
 def project(m: Tensor) -> Tensor:
     """The nearest positive semidefinite matrices. 2 × 2 has a closed form, which is much faster."""
     if m.size(1) != 2:
-        values, vectors = torch.linalg.eigh(m)
+        values, vectors = eigh(m)
         return vectors * values.clamp(min=0)[:, None] @ vectors.mT
     a, b, c, d = m.flatten(1).unbind(1)
     mean, excess, cross = (a + d) / 2, (a - d) / 2, (b + c) / 2

@@ -9,10 +9,11 @@ from torch import Tensor
 
 from pyg_ctxdiff._devices import on_host_if_limited
 from pyg_ctxdiff._waits import fetch, send
+from pyg_ctxdiff.nn.diffusion.metric.linalg import eigh, orthonormal
 from pyg_ctxdiff.ops.steps import steps_per_check
 
 _BLOCK = 1 << 22  # The most numbers in a temporary, unless a single node needs more.
-_MOST_NODES = 1 << 14  # CUDA's batched eigensolver takes no huge batch.
+_MOST_NODES = 1 << 14  # It bounds the batch of each linear solve in the fit.
 
 
 class Patches(NamedTuple):
@@ -72,6 +73,6 @@ def _blocks(degree: Tensor, dim: int, channels: int) -> Iterator[tuple[Tensor, i
 def _principal_axes(centred: Tensor, dim: int) -> Tensor:
     """The leading eigenvectors of XᵀX, found through X Xᵀ where that is the smaller matrix."""
     if centred.size(2) <= centred.size(1):
-        return torch.linalg.eigh(centred.mT @ centred)[1][..., -dim:].flip(2)
-    mixtures = torch.linalg.eigh(centred @ centred.mT)[1][..., -dim:].flip(2)
-    return torch.linalg.qr(centred.mT @ mixtures)[0]  # Orthonormal even where the rank is too low.
+        return eigh(centred.mT @ centred)[1][..., -dim:].flip(2)
+    mixtures = eigh(centred @ centred.mT)[1][..., -dim:].flip(2)
+    return orthonormal(centred.mT @ mixtures)
