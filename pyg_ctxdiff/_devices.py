@@ -21,6 +21,11 @@ def is_capturing(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
 
 
+def copies_in_background(device: torch.device) -> bool:
+    """Whether a non-blocking copy to it is safe. On MPS it may read memory that has been freed."""
+    return device.type == "cuda"
+
+
 def rounds_products(device: torch.device) -> bool:
     """Whether the user lets float32 matrix products run in TF32 or bfloat16 there."""
     if device.type not in ("cpu", "cuda"):

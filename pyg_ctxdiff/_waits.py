@@ -47,8 +47,9 @@ def fetch(*tensors: Tensor) -> list[np.ndarray]:
 
 
 def send(array: np.ndarray, device: torch.device) -> Tensor:
-    """The array on a device. The host does not wait, and may not change the array afterwards."""
-    return torch.as_tensor(array, device="cpu").to(device, non_blocking=True)
+    """The array on a device. The host need not wait, so it may not change the array later."""
+    tensor = torch.as_tensor(array, device="cpu")
+    return tensor.to(device, non_blocking=_devices.copies_in_background(device))
 
 
 class _Block:

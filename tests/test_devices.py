@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from torch.overrides import TorchFunctionMode
@@ -16,7 +17,7 @@ from torch.testing import assert_close
 from torch_geometric.data import Data
 
 import pyg_ctxdiff
-from pyg_ctxdiff import _devices, models, nn
+from pyg_ctxdiff import _devices, _waits, models, nn
 from pyg_ctxdiff.graph import prepare
 from pyg_ctxdiff.kernels import dispatch
 from pyg_ctxdiff.models.contour.color_encoder import ColorEncoder
@@ -43,6 +44,17 @@ def trace(case):
         with record_function("backward"):
             grads = torch.autograd.grad(out.square().sum(), variables) if variables else ()
     return (out, *grads), profiler.events()
+
+
+def has_no_deterministic_form(event):
+    """Whether deterministic mode refuses it on CUDA in some supported torch, by its docs."""
+    if event.name in ("aten::median", "aten::nanmedian"):
+        return len(event.input_shapes) > 1  # Along an axis, it gives indices too.
+    if event.name == "aten::bincount":
+        return bool(event.input_shapes[1])  # With weights.
+    always = "adaptive|EmbeddingBagBackward|kthvalue|histc|::put_|nll_loss2d|unpool"
+    backward = "pool3d|grid_sampler_.d|reflection_pad.d|linear.d|bicubic2d"
+    return bool(re.search(f"{always}|({backward}).*_backward", event.name))
 
 
 def ancestors(event):
@@ -89,13 +101,28 @@ def test_deterministic_algorithms_and_cuda_graphs(case, monkeypatch):
         torch.use_deterministic_algorithms(False)
     assert_close(found, expected, atol=1e-4, rtol=1e-3)
     for event in events:
-        # These raise on CUDA, by the documentation of use_deterministic_algorithms.
-        assert not re.search("adaptive|EmbeddingBagBackward", event.name)
-        assert not (event.name == "aten::median" and len(event.input_shapes) > 1)
+        assert not has_no_deterministic_form(event), event.name
         if event.name in ("aten::item", "aten::nonzero"):
             for name in (name for name in ancestors(event) if name.startswith("pyg_ctxdiff::")):
                 op = getattr(torch.ops.pyg_ctxdiff, name.split("::")[1]).default
                 assert torch.Tag.cudagraph_unsafe in op.tags, name
+
+
+@pytest.mark.usefixtures("on_cpu")
+def test_the_labelling_loop_has_a_deterministic_form(monkeypatch):
+    estimator = pytest.importorskip("pyg_ctxdiff.estimator", exc_type=ImportError)
+    x, y = (part.numpy() for part in graphs.blobs([60, 60, 60], spread=4.0))
+    monkeypatch.setattr(dispatch, "CPU_KERNELS", False)
+    with profile(activities=[ProfilerActivity.CPU], record_shapes=True) as profiler:
+        model = estimator.ContextDiffusionClassifier().fit(x, np.where(np.arange(180) % 4, -1, y))
+        _ = model.novelty(x), model.suggest(2), model.explain(1), model.label_quality_
+    assert not {event.name for event in profiler.events() if has_no_deterministic_form(event)}
+
+
+@pytest.mark.parametrize("kind", ["cuda", "mps", "xpu"])
+def test_a_copy_to_a_device_blocks_except_on_cuda(kind, monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "to", lambda _, device, non_blocking=False: non_blocking)
+    assert _waits.send(np.ones(3), torch.device(kind)) == (kind == "cuda")
 
 
 @pytest.mark.parametrize("size", [(2, 9), (10, 7), (5, 4, 13)])

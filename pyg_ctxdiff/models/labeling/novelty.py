@@ -26,7 +26,7 @@ def of_nodes(task: Task, outcome: Outcome) -> Tensor:
     f = PoissonPropagation(leak=leak)(sources, graph, weight)
     f += sources * (ops.edge_sum(weight, graph) == 0)[:, None]  # No edge carries those off.
     lack = -f.gather(1, scores.argmax(1, keepdim=True))[reached, 0].clamp(min=1e-9).log()
-    low, middle = (lack.kthvalue(int(share * len(lack)) + 1).values for share in (0.16, 0.5))
+    low, middle = lack.sort().values[[int(share * len(lack)) for share in (0.16, 0.5)]]
     out[reached] = (lack - middle) / (middle - low).clamp(min=0.1)
     return out.clamp_(max=MOST)
 
