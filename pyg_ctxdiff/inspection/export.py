@@ -28,7 +28,6 @@ def to_networkx(
     *,
     around: Any = None,
     num_hops: int = 2,
-    directed: bool = False,
     node_attrs: Collection[str] = (),
     edge_attrs: Collection[str] = (),
     graph_attrs: Collection[str] = (),
@@ -54,7 +53,6 @@ def to_networkx(
         data: The graph.
         around: Keep only the nodes near these, given by name or as a mask.
         num_hops: How near, in edges of either direction.
-        directed: Return a directed graph even if the edges are symmetric.
         node_attrs: Attributes that belong to the nodes.
         edge_attrs: Attributes that belong to the edges.
         graph_attrs: Attributes that belong to the whole graph.
@@ -76,8 +74,6 @@ def to_networkx(
         raise ValueError(
             f"'to_undirected' must be True, False, 'upper' or 'lower' (got {to_undirected!r})"
         )
-    if directed and to_undirected:
-        raise ValueError("'directed' and 'to_undirected' contradict each other")
     warn_unused("without 'around'", num_hops=around is None and num_hops != 2)
     stated = {"node": node_attrs, "edge": edge_attrs, "graph": graph_attrs}
     choice = Choice(
@@ -92,7 +88,7 @@ def to_networkx(
     edges = nodes[found.edge_index].all(0)
     if remove_self_loops:
         edges &= np.not_equal(*found.edge_index)
-    edges, kind = _kind(data, found, edges, False if directed else to_undirected, to_multi)
+    edges, kind = _kind(data, found, edges, to_undirected, to_multi)
     if to_undirected and origin(data).get("directed"):
         found.keys = None  # Opposite edges may share a key.
     return _build(found, nodes, edges, kind)

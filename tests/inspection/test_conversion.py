@@ -79,7 +79,7 @@ def test_a_symmetric_graph_is_undirected():
     data = Data(edge_index=edges, edge_weight=weight, num_nodes=10)
     matrix = reference.dense(edges, weight, 10)
     for directed in (False, True):
-        graph = to_networkx(data, directed=directed)
+        graph = to_networkx(data, to_undirected=False if directed else None)
         assert graph.is_directed() == directed
         assert_close(torch.tensor(nx.to_numpy_array(graph)), matrix)
     assert nx.utils.graphs_equal(to_networkx(Data(adj_t=matrix.to_sparse())), to_networkx(data))
@@ -146,7 +146,6 @@ def test_a_graph_from_elsewhere():
         ({}, {"exclude": ["X"]}, "'exclude' names"),
         ({}, {"include": ["X"]}, "'include' names"),
         ({}, {"to_undirected": "both"}, "'upper' or 'lower'"),
-        ({}, {"to_undirected": True, "directed": True}, "contradict"),
         ({"edge_weight": torch.ones(4), "weight": torch.ones(4)}, {}, "both become 'weight'"),
         ({"num_nodes": 2}, {}, "out of range"),
     ],
