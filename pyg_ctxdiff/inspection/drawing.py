@@ -20,8 +20,10 @@ from pyg_ctxdiff.inspection.values import as_finite, plain
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.legend import Legend
 
 _MOST_NAMES, _MOST_IN_LEGEND = 50, 20
+_MARGIN = 5  # Pixels between the legend and the figure's edge.
 
 
 def plot_graph(
@@ -181,3 +183,15 @@ def _legend(ax: Axes, classes: dict[Any, tuple[Any, Any]], stars: bool, path: bo
         box = ax.legend(handles, texts, loc="upper left", bbox_to_anchor=(1, 1), fontsize="small")
         for text in box.get_texts():
             text.set_parse_math(False)
+        _make_room(ax, box)
+
+
+def _make_room(ax: Axes, legend: Legend) -> None:
+    """Narrow the axes until the legend is inside the figure. A layout engine does so itself."""
+    if ax.figure.get_layout_engine() is not None:
+        return
+    excess = legend.get_window_extent().x1 + _MARGIN - ax.figure.bbox.x1
+    if excess > 0:
+        left, bottom, width, height = ax.get_position().bounds
+        ax.set_position((left, bottom, width * max(1 - excess / ax.bbox.width, 0.2), height))
+        ax.set_in_layout(True)  # `set_position` takes it out of any later layout.

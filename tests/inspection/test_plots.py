@@ -126,3 +126,10 @@ def test_what_counts_as_a_class(y, classes, texts, ax):
     data.seen = torch.tensor([True, False, False])
     legend = plot_graph(data, ax, classes=classes).get_legend()
     assert (legend and [text.get_text() for text in legend.get_texts()]) == texts
+
+
+def test_the_legend_is_inside_a_figure_with_no_layout(ax):
+    plot_graph(nx.path_graph(2), ax, classes={0: "a class with a long name", 1: "b"})
+    ax.figure.draw_without_rendering()
+    assert ax.bbox.x1 < ax.get_legend().get_window_extent().x0
+    assert ax.get_legend().get_window_extent().x1 < ax.figure.bbox.x1
