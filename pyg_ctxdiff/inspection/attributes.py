@@ -1,13 +1,15 @@
 """Telling the attributes of a `Data` that belong to nodes, to edges and to the whole graph."""
 
+import copy
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
+from torch_geometric.data import Batch, Data
 
 from pyg_ctxdiff.graph import infer_num_nodes, prepare
 from pyg_ctxdiff.inspection.columns import unpack
@@ -66,6 +68,7 @@ def read(data: Data, choice: Choice) -> Attributes:
     adjacency = data.get("edge_index", data.get("adj_t"))
     if adjacency is None:
         raise ValueError("'data' has no 'edge_index' or 'adj_t'")
+    data = _joined(data, choice) if isinstance(data, Batch) else data
     graph, items = prepare(adjacency, _count_nodes(data, adjacency)), choice.items(data)
     if graph.edge_weight is not None and choice.wants("edge_weight"):
         items["edge_weight"] = graph.edge_weight
@@ -143,6 +146,21 @@ def read_keys(store: Any, edge_index: Tensor) -> list[Any] | None:
     """The keys of a multigraph hold as long as its edges are unchanged."""
     edges, keys = origin(store).get("keys", (None, None))
     return keys if edges is not None and torch.equal(edges, edge_index.cpu()) else None
+
+
+def _joined(batch: Batch, choice: Choice) -> Batch:
+    """Join the lists with a value for each node or edge, which a `Batch` keeps graph by graph."""
+    if "ptr" not in batch:
+        return batch
+    counts, out = [batch.ptr.diff().tolist()], copy.copy(batch)
+    if "edge_index" in batch:
+        counts.append(batch.batch[batch.edge_index[0]].bincount(minlength=len(counts[0])).tolist())
+    for name, value in batch.items():
+        of_graph = choice.level(name) == "graph" or name in _BY_NAME["graph"]
+        nested = isinstance(value, list) and list(map(_length, value)) in counts
+        if nested and not (of_graph or name.startswith("graph_")):
+            out[name] = list(chain.from_iterable(value))
+    return out
 
 
 def _name(name: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+from xml.etree import ElementTree
 
 import networkx as nx
 import numpy as np
@@ -94,6 +95,7 @@ _ATTRIBUTES += [
     "source",
     "class_names",
     "_a",
+    "self",
     7,
 ]
 
@@ -119,8 +121,11 @@ def through(kind, graph, folder):
     if kind == "memory":
         return graph
     if kind == "json":
-        return nx.node_link_graph(json.loads(json.dumps(nx.node_link_data(graph))))
+        text = json.dumps(nx.node_link_data(graph), allow_nan=False)
+        return nx.node_link_graph(json.loads(text))
     getattr(nx, f"write_{kind}")(graph, folder / "graph")
+    keys = ElementTree.parse(folder / "graph").findall("{*}key")
+    assert len(keys) == len({(key.get("for"), key.get("attr.name")) for key in keys})
     return getattr(nx, f"read_{kind}")(folder / "graph")
 
 

@@ -1,5 +1,6 @@
 """From networkx to `Data` and back."""
 
+import inspect
 import pickle
 import warnings
 
@@ -171,3 +172,88 @@ def test_relations_survive_graphml(tmp_path):
         graph = through("graphml", writable(graph, "graphml"), tmp_path)
     data = from_networkx(graph, node_type="type", edge_type="type")
     assert (data.edge_types, data.graph_user) == ([("user", "rates", "film")], "a graph attribute")
+
+
+@pytest.mark.filterwarnings("ignore::pyg_ctxdiff.exceptions.InputWarning")
+@pytest.mark.parametrize("kind", FORMATS)
+@pytest.mark.parametrize("make", [nx.Graph, nx.DiGraph, nx.MultiGraph, nx.MultiDiGraph])
+def test_attributes_named_like_networkxs_parameters(kind, make, tmp_path):
+    owners = (nx.Graph, make, nx.readwrite.graphml, nx.readwrite.gexf, nx.readwrite.json_graph)
+    functions = [f for owner in owners for _, f in inspect.getmembers(owner, inspect.isfunction)]
+    names = sorted({name for f in functions for name in inspect.signature(f).parameters})
+    assert {"self", "node_for_adding", "u_of_edge"} <= set(names)
+    row, graph = {name: f"value of {name}" for name in names}, make([(0, 1), (0, 1)])
+    for owner in (*graph.nodes.values(), *graph.edges.values()):
+        owner.update(row)
+    back = through(kind, writable(graph, kind), tmp_path)
+    for level, owners in (("node", back.nodes), ("edge", back.edges)):
+        for owner in owners.values():
+            assert {name: owner.get(f"{level}_{name}", owner.get(name)) for name in row} == row
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf, np.float32("nan")])
+def test_json_gets_no_nan_or_infinity(bad):
+    graph = nx.Graph([(0, 1, {"weight": bad})], deep={"a": [(1, {"b": bad})]})
+    graph.nodes[0].update(array=np.array([1, bad]), tensor=torch.tensor([[bad]]), group={bad})
+    with pytest.warns(InputWarning, match="'deep' gets None.*'array'.*'tensor'.*'group'.*'weight'"):
+        back = through("json", writable(graph, "json"), None)
+    assert back.graph == {"deep": {"a": [[1, {"b": None}]]}}
+    assert back.nodes[0] == {"array": [1, None], "tensor": [[None]], "group": [None]}
+    assert back.edges[0, 1] == {"weight": None}
+    with pytest.warns(InputWarning, match="names become text"):
+        assert list(writable(nx.Graph([(0, (1, float(bad)))]), "json")) == ["0", f"(1, {bad})"]
+
+
+@pytest.mark.parametrize("kind", ["graphml", "gexf"])
+@pytest.mark.parametrize("as_default", [False, True])
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ((1, 0.5), (1.0, 0.5)),
+        ((1, "one"), ("1", "one")),
+        ((True, 2), ("True", "2")),
+        ((2**53 + 1, 0.5), (str(2**53 + 1), "0.5")),
+    ],
+)
+def test_an_attribute_has_one_type_in_xml(kind, as_default, values, expected, tmp_path):
+    graph = nx.path_graph(2)
+    graph.nodes[0]["a"] = values[0]
+    second = graph.graph.setdefault("node_default", {}) if as_default else graph.nodes[1]
+    second["a"] = values[1]
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        fitted = writable(graph, kind)
+    assert ["'a' becomes text" in str(w.message) for w in caught] == [True] * (values != expected)
+    back = through(kind, fitted, tmp_path)
+    second = back.graph["node_default"] if as_default else back.nodes["1"]
+    assert repr((back.nodes["0"]["a"], second["a"])) == repr(expected)
+
+
+@pytest.mark.parametrize("kind", ["graphml", "gexf"])
+def test_none_leaves_the_other_numbers_numbers(kind, tmp_path):
+    graph = nx.path_graph(2)
+    nx.set_node_attributes(graph, {0: None, 1: 31}, "age")
+    with pytest.warns(InputWarning, match="'age' is left out where it is None"):
+        back = through(kind, writable(graph, kind), tmp_path)
+    assert nx.get_node_attributes(back, "age") == {"1": 31}
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+def test_a_default_is_renamed_with_its_attribute(kind, tmp_path):
+    graph = nx.Graph([(0, 1)], node_default={"self": 7})
+    graph.nodes[1]["self"] = 30
+    with pytest.warns(InputWarning, match="'self' is renamed 'node_self'"):
+        back = through(kind, writable(graph, kind), tmp_path)
+    assert from_networkx(back).node_self.tolist() == [7, 30]
+
+
+def test_the_lists_of_a_batch_reach_their_nodes_and_edges():
+    parts = [nx.DiGraph([("a", "b", {"road": "A1"})]), nx.DiGraph([("c", "d"), ("d", "e")])]
+    nx.set_edge_attributes(parts[1], "B2", "road")
+    for part in parts:
+        nx.set_node_attributes(part, {node: node.upper() for node in part}, "town")
+    batch = Batch.from_data_list([from_networkx(part) for part in parts])
+    back = to_networkx(batch)
+    assert dict(back.nodes(data="town")) == dict(zip("abcde", "ABCDE", strict=True))
+    assert list(back.edges(data="road")) == [("a", "b", "A1"), ("c", "d", "B2"), ("d", "e", "B2")]
+    assert batch.town == [["A", "B"], ["C", "D", "E"]]
