@@ -99,7 +99,7 @@ def belief(model, x, data, node, removed):
 
 
 def draw(data, node, picked, path):
-    graph = inspection.to_networkx(data, around=node, directed=True, exclude=["x"])
+    graph = inspection.to_networkx(data, around=node, exclude=["x"]).to_directed()
     layout = nx.kamada_kawai_layout(graph, weight=None)
     figure, ax = plt.subplots(figsize=(8.5, 5.5), layout="constrained")
     names = {paper: f"class {label}" for paper, label in graph.nodes(data="pred")}

@@ -52,6 +52,8 @@ def has_no_deterministic_form(event):
         return len(event.input_shapes) > 1  # Along an axis, it gives indices too.
     if event.name == "aten::bincount":
         return bool(event.input_shapes[1])  # With weights.
+    if event.name in ("aten::cumsum", "aten::cumsum_"):
+        return getattr(event, "input_dtypes", [""])[0] in ("float", "double")
     always = "adaptive|EmbeddingBagBackward|kthvalue|histc|::put_|nll_loss2d|unpool"
     backward = "pool3d|grid_sampler_.d|reflection_pad.d|linear.d|bicubic2d"
     return bool(re.search(f"{always}|({backward}).*_backward", event.name))
@@ -121,8 +123,10 @@ def test_the_labelling_loop_has_a_deterministic_form(monkeypatch):
 
 @pytest.mark.parametrize("kind", ["cuda", "mps", "xpu"])
 def test_a_copy_to_a_device_blocks_except_on_cuda(kind, monkeypatch):
+    graph = prepare(graphs.path(2), 2)
     monkeypatch.setattr(torch.Tensor, "to", lambda _, device, non_blocking=False: non_blocking)
     assert _waits.send(np.ones(3), torch.device(kind)) == (kind == "cuda")
+    assert graph.to(kind, non_blocking=True).edge_index == (kind == "cuda")
 
 
 @pytest.mark.parametrize("size", [(2, 9), (10, 7), (5, 4, 13)])

@@ -19,6 +19,7 @@ from pyg_ctxdiff._checks import (
     check_size,
     require_range,
 )
+from pyg_ctxdiff._devices import copies_in_background
 from pyg_ctxdiff._foreign import is_transformed
 from pyg_ctxdiff.graph.halo import Halo
 from pyg_ctxdiff.kernels import CSR, sort_and_cut, sorted_csr
@@ -76,6 +77,8 @@ class Graph:
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Graph":
         """Return the graph on another device. As an attribute of a `Data`, it moves with that."""
+        # Elsewhere, a kernel could read indices that have not arrived.
+        non_blocking = non_blocking and copies_in_background(torch.device(device))
         return self._map(lambda tensor: tensor.to(device, non_blocking=non_blocking))
 
     def cpu(self) -> "Graph":

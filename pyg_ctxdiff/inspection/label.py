@@ -100,6 +100,9 @@ def label_nodes(
         _write(graph, given, found, classes, columns.widen(scores, len(classes)))
         for row, diffusivity in zip(edges.rows, result.diffusivity.tolist(), strict=True):
             row["diffusivity"] = diffusivity
+            row.pop("given_weight", None)
+            if weight != "weight":  # So that `strongest_path` weighs the edges alike.
+                row["given_weight"] = float(row.get(weight, defaults(graph, "edge").get(weight, 1)))
     return found
 
 

@@ -29,7 +29,8 @@ def strongest_path(
         node: The node in question.
         label: Look for this class, not the predicted one, to see why it lost. It may be one of
             the `class_names`.
-        weight: The edge attribute that was given to `label_nodes`.
+        weight: The edge attribute that holds the weights. If `label_nodes` used another than
+            `"weight"`, or none, the default finds those too.
 
     Returns:
         The path's nodes, from `node` to the labelled one.
@@ -47,6 +48,8 @@ def strongest_path(
             "'graph' has no 'pred' or no labelled nodes; call label_nodes with write=True, or pass "
             "the result of annotate"
         )
+    if weight == "weight" and nx.get_edge_attributes(graph, "given_weight"):
+        weight = "given_weight"
     if weight not in ("weight", None) and not nx.get_edge_attributes(graph, weight):
         raise ValueError(f"'weight' names the attribute {weight!r}, which no edge has")
     label = (classes.predicted or {}).get(node) if label is None else classes.find(label)

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch_geometric.data import Data
 
-from pyg_ctxdiff.inspection import report, strongest_path, to_networkx
+from pyg_ctxdiff.inspection import label_nodes, report, strongest_path, to_networkx
 from pyg_ctxdiff.models import ContextLabelPropagation
 from tests import graphs, reference
 
@@ -77,3 +77,11 @@ def test_the_names_of_numbered_classes(barbell):
     barbell.class_names = ["M", "F"]
     assert strongest_path(barbell, 4, label="F") == strongest_path(barbell, 4, label=1) == [4, 5, 9]
     assert "Classes: M (5), F (5)" in str(report(barbell))
+
+
+@pytest.mark.parametrize(("weight", "expected"), [("calls", [0, 1, 2]), (None, [0, 2])])
+def test_a_path_has_the_weights_that_the_labels_had(weight, expected):
+    graph = nx.cycle_graph(3)
+    nx.set_edge_attributes(graph, {(0, 1): 50, (1, 2): 50, (0, 2): 1}, weight or "weight")
+    label_nodes(graph, {2: "red"}, weight=weight, write=True)
+    assert strongest_path(graph, 0) == expected
