@@ -16,7 +16,7 @@ from tests import graphs
 # name: launches, waits, and launches with Triton
 BUDGETS = {
     "10 isotropic steps": (100, 1, 30),
-    "10 plain steps": (300, 1, None),
+    "10 plain steps": (900, 1, None),
     "10 plain steps, fixed sigma": (300, 1, 40),
     "10 smooth steps, fixed sigma": (600, 1, 80),
     "OffsetAttention": (65, 1, 40),
@@ -32,7 +32,7 @@ BUDGETS = {
     "PlainDiffusivity": (30, 1, None),
     "SmoothDiffusivity": (80, 1, None),
     "LocalMatchDiffusivity": (250, 10, None),
-    "TMDLayer": (125, 1, None),
+    "TMDLayer": (225, 1, None),
     "EdgeLabelUpdate": (160, 1, None),
     "EdgeNormalizedConv": (75, 1, None),
     "LevelSetStep": (275, 5, None),

@@ -32,8 +32,10 @@ def find_shift(X: Tensor, codes: np.ndarray, neighbors: Neighbors) -> np.ndarray
     sample = given[:: -(-len(given) // _SAMPLE_OF_REFERENCES)]
     reference, query = X[sample], X[unlabelled[:: -(-len(unlabelled) // _SAMPLE_OF_QUERIES)]]
     shift, nearest = _closest_points(reference, query)
-    reference, query = (rows.cpu().numpy() for rows in (reference, query))
-    shown = _repeats_the_classes(reference, codes[sample], query, codes[sample][nearest])
+    known = codes[sample]
+    shown = _repeats_the_classes(
+        reference.cpu().numpy(), known, query.cpu().numpy(), known[nearest]
+    )
     return shift.cpu().numpy() if shown else None
 
 

@@ -3,6 +3,8 @@
 import numpy as np
 from scipy.sparse import csgraph, csr_array
 
+from pyg_ctxdiff.exceptions import InputWarning, warn
+
 _FEWEST = 50  # Rows of a class that is taken for a marker.
 _ROWS, _ENTRIES = 64, 12  # The sample of a matrix.
 
@@ -29,13 +31,16 @@ def check_marker_is_no_class(graph: csr_array, codes: np.ndarray, classes: np.nd
     a, b = nearest[edges.row], nearest[edges.col]
     same = (codes[a[a != b]] == codes[b[a != b]]).mean() if (a != b).any() else 1
     chance = (counts * (counts - 1)).sum() / max(rest.sum() * (rest.sum() - 1), 1)
-    if rest.sum() < 4 * (len(classes) - 1) or _beyond_chance(same, chance) > 0.3:
-        raise ValueError(
-            f"The class {classes.tolist()[largest]!r} has most rows, and is strewn evenly among "
-            "the other classes, as unlabelled rows are. Mark those with -1, None or NaN. "
-            "cross_val_predict and VotingClassifier encode such a marker as a class, so use "
-            "LabeledKFold or call fit yourself. If it is a class, give the sizes as 'class_prior'"
-        )
+    message = (
+        f"The class {classes.tolist()[largest]!r} has most rows, and is strewn evenly among the "
+        "other classes, as unlabelled rows are. Mark those with -1, None or NaN. "
+        "cross_val_predict and VotingClassifier encode such a marker as a class, so use "
+        "LabeledKFold or call fit yourself. If it is a class, give the sizes as 'class_prior'"
+    )
+    if rest.sum() < 3 * (len(classes) - 1):  # Too few to tell. They may just be rare.
+        warn(message, InputWarning)
+    elif _beyond_chance(same, chance) > 0.3:
+        raise ValueError(message)
 
 
 def check_are_affinities(matrix: csr_array) -> None:

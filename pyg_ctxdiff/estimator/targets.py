@@ -61,7 +61,7 @@ def decode(scores: np.ndarray, classes: np.ndarray) -> np.ndarray:
     best, reached = scores.argmax(1), scores.any(1)
     if reached.all():
         return classes[best]
-    marked = np.append(classes.astype(object), None)
+    marked = np.fromiter([*classes.astype(object), None], object)
     if classes.dtype.kind in "iuf":
         marker = np.array([np.nan]) if -1 in classes.tolist() else np.array([-1], np.int8)
         marked[-1], joined = marker.item(), np.append(classes, marker)

@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Batch, Data
 
+from pyg_ctxdiff._labels import plain
 from pyg_ctxdiff.graph import infer_num_nodes, prepare
 from pyg_ctxdiff.inspection.columns import unpack
 from pyg_ctxdiff.inspection.origin import Form, origin
-from pyg_ctxdiff.inspection.values import as_array, objects, plain
+from pyg_ctxdiff.inspection.values import as_array, objects
 
 STRUCTURE = ("edge_index", "adj_t", "num_nodes", "n_id")
 _BY_NAME = {

@@ -11,12 +11,13 @@ import numpy as np
 from torch_geometric.data import Data
 
 from pyg_ctxdiff._checks import check_count
+from pyg_ctxdiff._labels import plain
 from pyg_ctxdiff.exceptions import warn_unused
 from pyg_ctxdiff.inspection.classes import Classes, in_order, read_node_labels
 from pyg_ctxdiff.inspection.export import as_networkx, nodes_of
 from pyg_ctxdiff.inspection.layout import layout
 from pyg_ctxdiff.inspection.plots import axes
-from pyg_ctxdiff.inspection.values import as_finite, plain
+from pyg_ctxdiff.inspection.values import as_finite
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -11,12 +11,13 @@ from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
 from pyg_ctxdiff._checks import check_count, check_data
+from pyg_ctxdiff._labels import plain
 from pyg_ctxdiff.exceptions import warn_unused
 from pyg_ctxdiff.inspection.attributes import Attributes, Choice, name_classes, read
 from pyg_ctxdiff.inspection.columns import to_rows
 from pyg_ctxdiff.inspection.hetero import read_hetero
 from pyg_ctxdiff.inspection.origin import origin
-from pyg_ctxdiff.inspection.values import as_names, check_names, objects, plain, same
+from pyg_ctxdiff.inspection.values import as_names, check_names, objects, same
 
 GRAPH_CLASSES = ((nx.Graph, nx.MultiGraph), (nx.DiGraph, nx.MultiDiGraph))
 _VECTORS = ("y", "pred", "train_mask", "edge_weight", "diffusivity")

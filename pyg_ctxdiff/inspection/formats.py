@@ -14,11 +14,12 @@ import numpy as np
 from torch_geometric.data import Data, HeteroData
 
 from pyg_ctxdiff._checks import check_choice
+from pyg_ctxdiff._labels import plain
 from pyg_ctxdiff.exceptions import InputWarning, warn
 from pyg_ctxdiff.inspection import components, files
 from pyg_ctxdiff.inspection.columns import from_rows, to_rows
 from pyg_ctxdiff.inspection.export import GRAPH_CLASSES, to_networkx
-from pyg_ctxdiff.inspection.values import ABSENT, as_array, objects, plain, same
+from pyg_ctxdiff.inspection.values import ABSENT, as_array, objects, same
 
 _PLAIN = {bool, int, float, str}
 _NOT_XML = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")

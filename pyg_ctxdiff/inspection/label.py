@@ -13,12 +13,13 @@ from scipy.sparse import coo_array, csgraph
 from torch import Tensor
 
 from pyg_ctxdiff._checks import check_size
+from pyg_ctxdiff._labels import plain
 from pyg_ctxdiff.exceptions import ConvergenceWarning, InputWarning, UnreachedWarning, warn
 from pyg_ctxdiff.inspection.classes import in_order, read_node_labels
 from pyg_ctxdiff.inspection.edges import Edges, check_graph
 from pyg_ctxdiff.inspection.features import read_features, weigh
 from pyg_ctxdiff.inspection.files import defaults
-from pyg_ctxdiff.inspection.values import as_names, plain
+from pyg_ctxdiff.inspection.values import as_names
 from pyg_ctxdiff.models import ContextLabelPropagation
 
 

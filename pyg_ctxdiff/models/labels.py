@@ -136,8 +136,8 @@ def read_labels(
         raise ValueError(f"'y' holds the class {needed - 1}; number the classes from 0")
     count = num_classes or needed
     classes = y[nodes].unique()
-    check_scores(len(y), count, 0, itemsize, 1)  # Classes without a label appear only at the end.
     check_scores(len(y), len(classes), len(nodes), itemsize, arrays)
+    check_scores(len(y), count, 0, itemsize, 1)  # Classes without a label appear only at the end.
     return Labels(nodes, y[nodes, None] == classes, classes, count, torch.ones_like(nodes))
 
 

@@ -14,6 +14,12 @@ from pyg_ctxdiff._waits import one_wait
 from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, edge_weights, prepare_for
 from pyg_ctxdiff.graph.halo import exchanged
 
+_FUSED_FORMS = {
+    "message": "message_and_aggregate",
+    "aggregate": "message_and_aggregate",
+    "edge_update": "fused_edge_update",
+}
+
 
 class FusedMessagePassing(MessagePassing):
     """A layer that `message` and `edge_update` define, and that the functions of `ops` compute.
@@ -21,7 +27,8 @@ class FusedMessagePassing(MessagePassing):
     Give `propagate` a prepared graph, and it calls `message_and_aggregate(graph, ...)` in place of
     `message` and the aggregation. Likewise `edge_updater` calls `fused_edge_update(graph, ...)` in
     place of `edge_update`. Both get those keyword arguments that they name. A layer without such
-    a method, or one that gets a plain `edge_index`, works as any `MessagePassing` does.
+    a method, or one that gets a plain `edge_index`, works as any `MessagePassing` does. So does a
+    subclass that overrides `message` or `edge_update`, but not its fused form.
 
     Args:
         fuse: Use the fused methods. The attribute of this name can be changed later.
@@ -45,6 +52,7 @@ class FusedMessagePassing(MessagePassing):
     """
 
     returns_edges = False
+    _is_redefined = False
 
     def __init__(self, fuse: bool = True, aggr: str = "sum") -> None:
         super().__init__(aggr=aggr, node_dim=0)
@@ -57,11 +65,16 @@ class FusedMessagePassing(MessagePassing):
         super().__init_subclass__(**options)
         # PyG replaces these two with generated code, unless the class itself defines them.
         cls.propagate, cls.edge_updater = cls.propagate, cls.edge_updater  # type: ignore[method-assign]
+        # A fused method that is inherited knows nothing of a definition that a subclass changed.
+        cls._is_redefined = any(
+            0 <= _depth(cls, step) < _depth(cls, fused) for step, fused in _FUSED_FORMS.items()
+        )
 
     @property
     def uses_kernels(self) -> bool:
         """False with `fuse=False`, or if an `Explainer`, a hook or `torch.func` needs messages."""
-        return self.fuse and not (self.explain or has_message_hooks(self) or is_transformed())
+        wanted = self.fuse and not self._is_redefined
+        return wanted and not (self.explain or has_message_hooks(self) or is_transformed())
 
     def __getstate__(self) -> dict[str, Any]:
         if self.returns_edges and is_copied_by_to_hetero(self):
@@ -133,3 +146,9 @@ class FusedMessagePassing(MessagePassing):
         if hasattr(self, "fused_edge_update") and self.uses_kernels:
             return self.fused_edge_update(graph, **pick("fused_edge_update", inputs))
         return super().edge_updater(graph.edge_index, (graph.num_nodes,) * 2, **inputs)
+
+
+def _depth(layer: type, method: str) -> int:
+    """How far up among its bases a layer finds a method, or -1 if it has PyG's own or none."""
+    own = (base for base in layer.__mro__ if base is not MessagePassing)
+    return next((depth for depth, base in enumerate(own) if method in vars(base)), -1)

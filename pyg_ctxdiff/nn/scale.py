@@ -35,18 +35,24 @@ class Scale:
         x = x - self._mean(x, ones)
         return x * _inverse_root(self._mean(x.square().mean(1, keepdim=True), ones))
 
-    def per_typical_difference(self, sqdist: Tensor) -> Tensor:
-        """`[N]`: one over the root of the mean of `sqdist` `[E]`, loops aside."""
+    def per_typical_difference(self, sqdist: Tensor) -> tuple[Tensor, Tensor]:
+        """One over the root of the mean of `sqdist` `[E]`, loops aside; and `sqdist` in that unit.
+
+        The first broadcasts to `[N, 1]`.
+        """
         source, target = self._graph.edge_index
         terms = sqdist, (source != target).to(sqdist)
-        total, count = (ops.edge_sum(term, self._graph)[:, None] for term in terms)
-        return _inverse_root(self._mean(total, count))[:, 0]
+        if self._heads is None and self._graph.halo is None:
+            unit = _inverse_root(self._held(sqdist).sum() / terms[1].sum().clamp(min=1))
+            return unit, sqdist * unit.square()
+        unit = _inverse_root(self._mean(*(ops.edge_sum(t, self._graph)[:, None] for t in terms)))
+        return unit, sqdist * unit[:, 0].square().index_select(0, target)
+
+    def _held(self, values: Tensor) -> Tensor:
+        return values.detach() if self._constant else values
 
     def _mean(self, total: Tensor, count: Tensor) -> Tensor:
-        sums, halo = (
-            torch.cat([total.detach() if self._constant else total, count], 1),
-            self._graph.halo,
-        )
+        sums, halo = torch.cat([self._held(total), count], 1), self._graph.halo
         if self._heads is None:
             sums = reduced(sums[: None if halo is None else halo.num_own].sum(0), halo).expand_as(
                 sums

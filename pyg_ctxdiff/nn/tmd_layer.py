@@ -163,7 +163,7 @@ class TMDLayer(VersionedDefaults, Flux, SquaredDistance):
         source, target = graph.edge_index
         sqdist = self.edge_updater(graph, x=z if scale is None else scale.in_range(z))
         if scale is not None:
-            sqdist = sqdist * scale.per_typical_difference(sqdist).square()[target]
+            sqdist = scale.per_typical_difference(sqdist)[1]
         return gaussian(sqdist, 2 * self.eps**0.5) * (source != target)
 
     def _generator(self, f: Tensor, kernel: Tensor, pi: Tensor, graph: Graph) -> Tensor:

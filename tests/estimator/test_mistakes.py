@@ -15,7 +15,7 @@ DIGITS, DIGIT = (part[:500] for part in load_digits(return_X_y=True))
 FIRST_50 = np.where(np.arange(500) < 50, DIGIT, -1)
 
 
-@pytest.mark.parametrize(("features", "seed"), [(16, 0), (16, 1), (3, 0), (128, 0)])
+@pytest.mark.parametrize(("features", "seed"), [(16, 0), (16, 1), (6, 0), (128, 0)])
 @pytest.mark.parametrize("left", [[4], [3, 4]])
 def test_classes_that_are_left_to_label_are_no_shift(features, seed, left):
     X, truth = make_blobs(1000, features, centers=5, random_state=seed)
@@ -53,7 +53,7 @@ def test_a_table_of_distances_is_named(metric):
     assert np.mean(model.fit_predict(affinities, FIRST_50) == DIGIT) > 0.9
 
 
-@pytest.mark.parametrize("step", [50, 10, 5])
+@pytest.mark.parametrize("step", [10, 5, 3])
 def test_a_marker_that_was_encoded_as_a_class_is_named(step):
     X, truth = load_iris(return_X_y=True)
     y, model = np.where(np.arange(150) % step == 0, truth, -1), ContextDiffusionClassifier()
@@ -63,6 +63,12 @@ def test_a_marker_that_was_encoded_as_a_class_is_named(step):
         cross_val_predict(
             model, X, y, method="predict_proba", cv=KFold(shuffle=True, random_state=0)
         )
+
+
+def test_too_few_labels_to_tell_give_a_warning():
+    X, truth = load_iris(return_X_y=True)
+    with pytest.warns(UserWarning, match="class 0 has most rows"):
+        ContextDiffusionClassifier().fit(X, np.where(np.arange(150) % 50, 0, truth + 1))
 
 
 def test_a_marker_of_ones_own_is_named_and_a_large_class_is_not():

@@ -36,7 +36,9 @@ if __name__ == "__main__":
     for dtype in (torch.float32, torch.float64):
         x = torch.rand(12, 10, dtype=dtype, requires_grad=True)
         for name in (None, "plain", "smooth"):
-            nn.ContextDiffusion(name, num_steps=1)(x, edges).sum().backward()
+            nn.ContextDiffusion(name, num_steps=1, **({"sigma": 1.0} if name else {}))(
+                x, edges
+            ).sum().backward()
         nn.SmoothDiffusivity(1.0)(x, edges).sum().backward()
         kernels.common_neighbor_sum(
             *[x.new_ones(edges.size(1))] * 2, *graph.prepare(edges, 12)._csr

@@ -32,12 +32,16 @@ def assert_same_gradients(out, expected, inputs):
     assert_close(*(torch.autograd.grad(t, inputs, grad) for t in (out, expected)))
 
 
+def whole_step(name):
+    return nn.ContextDiffusion(name, num_steps=1, **({"sigma": 1.0} if name else {}))
+
+
 @pytest.mark.parametrize("name", [None, "plain", "smooth"])
 @pytest.mark.parametrize("scale", [0.1, 1, 20])
 def test_a_whole_step_with_weights_that_differ_by_direction(name, scale):
     edges, f = graphs.random_graph(12, 40)[0], (scale * torch.rand(12, 3).double()).requires_grad_()
     w = torch.rand(edges.size(1)).double()
-    out = nn.ContextDiffusion(name, num_steps=1)(f, edges, w)
+    out = whole_step(name)(f, edges, w)
     assert out.grad_fn.next_functions[0][0].name() == "WholeStepBackward"
     q = getattr(reference, name)(f, edges, 1.0) if name else 1
     assert_same_gradients(out, f - 0.5 * reference.laplacian(f, edges, w, q), f)
@@ -45,7 +49,7 @@ def test_a_whole_step_with_weights_that_differ_by_direction(name, scale):
 
 @pytest.mark.parametrize("name", ["plain", "smooth"])
 def test_second_derivatives_of_a_whole_step(name):
-    layer, edges = nn.ContextDiffusion(name, num_steps=1), graphs.random_graph(5, 12)[0]
+    layer, edges = whole_step(name), graphs.random_graph(5, 12)[0]
     f = torch.rand(5, 2).double().requires_grad_()
     assert gradgradcheck(lambda f: layer(f, edges), f, fast_mode=True, nondet_tol=1e-12)
 
@@ -96,14 +100,14 @@ def test_a_graph_that_was_pickled_without_its_ends(turned):
 
 @pytest.mark.parametrize("name", [None, "plain", "smooth"])
 def test_batched_gradients_of_a_whole_step(name):
-    layer, edges = nn.ContextDiffusion(name, num_steps=1), graphs.random_graph(4, 8)[0]
+    layer, edges = whole_step(name), graphs.random_graph(4, 8)[0]
     step, f = partial(layer, edge_index=edges), torch.rand(4, 1).double()
     assert_close(*(torch.autograd.functional.jacobian(step, f, vectorize=v) for v in (True, False)))
 
 
 def test_weights_that_change_before_the_backward_pass_are_noticed():
     (edges, w), f = graphs.random_graph(6, 12), torch.rand(6, 2).double().requires_grad_()
-    out = nn.ContextDiffusion("plain", num_steps=1)(f, edges, w)
+    out = nn.ContextDiffusion(num_steps=1, sigma=1.0)(f, edges, w)
     w.mul_(2)
     with pytest.raises(RuntimeError, match="inplace"):
         out.sum().backward()
@@ -112,7 +116,7 @@ def test_weights_that_change_before_the_backward_pass_are_noticed():
 def test_closed_edges_between_huge_values_pass_no_gradient():
     f = (1e19 * torch.arange(4.0)).requires_grad_()
     with pytest.warns(InputWarning, match="closes"):
-        out = nn.ContextDiffusion("plain", num_steps=1)(f, graphs.path(4))
+        out = nn.ContextDiffusion(num_steps=1, sigma=1.0)(f, graphs.path(4))
     grad = 1e20 * torch.arange(1.0, 5)
     assert_close(torch.autograd.grad(out, f, grad)[0], grad)
 

@@ -78,7 +78,9 @@ def test_layers_equal_their_message_path_on_torch(name, monkeypatch):
 
     def run(fuse):
         if name in ("plain", "smooth"):
-            out = nn.ContextDiffusion(name, num_steps=2, fuse=fuse)(x, edges)
+            out = nn.ContextDiffusion(
+                name, num_steps=2, fuse=fuse, **({"sigma": 1.0} if name else {})
+            )(x, edges)
         else:
             out = nn.OffsetAttention(4, normalization=name, fuse=fuse).attend(x, -x, x, edges)[0]
         return out, torch.autograd.grad(out.square().sum(), x)

@@ -216,3 +216,17 @@ def test_an_explanation_keeps_to_what_can_reach_the_node(make):
     assert not found.edge_mask[edges[1] > 2].any()  # TMD's density looks one edge further.
     assert found.node_mask[:3].all()
     assert not found.node_mask[5:].any()
+
+
+def test_a_subclass_that_redefines_the_message_is_not_bypassed(problem):
+    class Doubled(nn.AnisotropicLaplacian):
+        def message(self, f_i, f_j, weight):
+            return 2 * super().message(f_i, f_j, weight)
+
+    class Fused(Doubled):
+        def message_and_aggregate(self, graph, f, weight):
+            return 2 * super().message_and_aggregate(graph, f, weight)
+
+    for layer in (Doubled(), Fused()):
+        assert_close(layer(*problem), 2 * ref.laplacian(*problem))
+    assert Fused().uses_kernels

@@ -31,7 +31,7 @@ from pyg_ctxdiff.models.label_propagation.run import Run, resume
 from pyg_ctxdiff.models.label_propagation.settings import PropagationSettings
 from pyg_ctxdiff.models.label_propagation.task import Outcome, State, Task
 from pyg_ctxdiff.models.labeling.review import Review
-from pyg_ctxdiff.nn import ConsistentDiffusivity
+from pyg_ctxdiff.nn import ConsistentDiffusivity, Diffusivity
 from pyg_ctxdiff.nn.defaults import VersionedDefaults
 from pyg_ctxdiff.nn.diffusion.resolver import (
     bind,
@@ -362,7 +362,7 @@ class ContextLabelPropagation(VersionedDefaults, Flux):
         )  # The solver needs symmetry.
 
     def _apply_defaults(self) -> None:
-        if self._open_sigma:
+        if self._open_sigma and isinstance(self.diffusivity, Diffusivity):
             current = self._defaults > 1
             self.diffusivity._set_sigma(paper.SIGMA if current else 0.5, relative=current)
 

@@ -73,7 +73,8 @@ class Audit(NamedTuple):
 def audit(task: Task, outcome: Outcome, trusted: Tensor) -> Audit:
     """Run again without each fold of the labels. `outcome` is that of the `trusted` ones."""
     inputs, labels = task.inputs, task.inputs.labels
-    check_scores(*outcome.scores.shape, len(labels.nodes), outcome.scores.itemsize, 11)
+    num_nodes, num_classes = outcome.scores.shape
+    check_scores(num_nodes, num_classes, len(labels.nodes), outcome.scores.itemsize, arrays=11)
     graphs, classes, fold = Groups.by(inputs.batch), best_class(outcome.scores), _folds(task)
     best = torch.full_like(labels.nodes, -1)
     opinion = Opinion(best, torch.zeros_like(labels.weight), torch.zeros_like(labels.rows))

@@ -18,6 +18,7 @@ from pyg_ctxdiff.graph.adjacency import Adjacency
 from pyg_ctxdiff.nn.defaults import Default, VersionedDefaults
 from pyg_ctxdiff.nn.diffusion.checkpoint import State, checkpointed_loop
 from pyg_ctxdiff.nn.diffusion.consistent import ConsistentDiffusivity
+from pyg_ctxdiff.nn.diffusion.diffusivity import Diffusivity
 from pyg_ctxdiff.nn.diffusion.plain import PlainDiffusivity
 from pyg_ctxdiff.nn.diffusion.resolver import (
     bind,
@@ -239,7 +240,7 @@ class ContextDiffusion(VersionedDefaults, Flux):
     def _apply_defaults(self) -> None:
         for diffusivity in self._open_diffusivity:
             self.diffusivity = None if self._defaults == 1 else diffusivity
-        if self._open_sigma and self.diffusivity is not None:
+        if self._open_sigma and isinstance(self.diffusivity, Diffusivity):
             self.diffusivity._set_sigma(1.0 if self._defaults == 1 else _AUTO)
 
     def _reset_step_size(self) -> None:

@@ -89,8 +89,8 @@ class Diffusivity(SquaredDistance):
         x = x if scale is None else scale.in_range(x)
         sqdist = self.edge_updater(graph, x=x)
         if scale is not None:
-            unit = scale.per_typical_difference(sqdist)
-            x, sqdist = x * unit[:, None], sqdist * unit.square()[graph.edge_index[1]]
+            unit, sqdist = scale.per_typical_difference(sqdist)
+            x = x * unit
         return self.from_similarity(gaussian(sqdist, self.sigma), x, graph).to(f.dtype)
 
     def from_similarity(self, q: Tensor, f: Tensor, graph: Graph) -> Tensor:
