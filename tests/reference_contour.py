@@ -7,7 +7,7 @@ from itertools import combinations, product
 import numpy as np
 import torch
 from scipy import interpolate, ndimage
-from torch.nn.functional import softplus
+from torch.nn.functional import pad, softplus
 
 from tests.reference import dense
 
@@ -69,7 +69,8 @@ def chan_vese(
 ):
     size = grid_shape[0].tolist()
     spacing = np.ones(len(size)) if spacing is None else np.divide(spacing, min(spacing))
-    image, noise, labels = survey(clipped(x.T.reshape(-1, *size)), window, num_regions, spacing)
+    image = clipped(screened(x.T.reshape(-1, *size), num_regions, spacing))
+    image, noise, labels = survey(image, window, num_regions, spacing)
     mu = mu * (1 + 3 * noise + 3 * noise**2)
     mu = mu / edge_strength(image, noise, spacing) if geodesic else mu
     x, edges = image.flatten(1).T, grid(*size) if num_steps else torch.zeros(2, 0).long()
@@ -187,21 +188,102 @@ def kron(a, b):
     return (a[:, None, :, None] * b[:, None]).flatten(2).flatten(0, 1)
 
 
+def screened(image, num_regions, spacing, marked=False):
+    """The image without extreme values.
+
+    It knows only narrow blanks. Wide ones are masked, and the tests compare that with cropping.
+    """
+    x, own = image.detach().flatten(1), torch.arange(image[0].numel())
+    low, high = torch.stack([core(sampled(channel)) for channel in x]).T[..., None]
+    while (beyond := torch.maximum(low - x, x - high)).max() > 0:
+        gap, width, far = beyond[beyond > 0].min(), (high - low).max(), (beyond > 0).any(0)
+        if gap > 2 * width > 0:
+            lone = (beyond > 0) & torch.stack([is_lone(channel, 2 * width) for channel in x])
+            if not marked:
+                few = (beyond > 0).sum(1, keepdim=True) <= 0.02 * len(own)
+                lone &= (beyond > 10 * width) & (few | (x.abs() > torch.maximum(-low, high)))
+            blank, scene = lone.any(0), clipped(x.where(~far, torch.nan).view_as(image))
+            measured, labels = (far & ~blank).sum(), partition(scene, num_regions, spacing)
+            full = num_regions == 2 or are_distinct(scene, labels, num_regions)
+            rest = image.flatten(1)[:, ~far]
+            if (
+                labels.any()
+                and measured <= 0.02 * len(own) * full
+                and ((marked and not measured) or has_outline(scene, labels))
+            ):
+                margin = 0 if full else 100 * width
+                ends = rest.amin(1, True) - margin, rest.amax(1, True) + margin
+                if full and blank.any():
+                    holes = blank.view(labels.shape).cpu()
+                    places = ndimage.distance_transform_edt(holes, return_indices=True)[1]
+                    own = own.view(labels.shape)[tuple(torch.tensor(places))].flatten()
+                values = image.flatten(1).where(~far, image.flatten(1).clamp(*ends))
+                return values[:, own].view_as(image)
+        near = beyond <= max(gap, 2 * width)
+        low, high = x.where(near, math.inf).amin(1, True), x.where(near, -math.inf).amax(1, True)
+    return image
+
+
+def core(values):
+    values, rare = values.sort().values, int(0.02 * len(values))
+    bottom, top = values[rare], values[-1 - rare]
+    inner = values[(bottom < values) & (values < top)]
+    return (
+        inner[[rare, -1 - rare]] if len(inner) > 2 * rare else min(bottom, top, key=abs).repeat(2)
+    )
+
+
+def is_lone(values, reach):
+    distinct, index = values.unique(return_inverse=True)
+    apart = pad(distinct.diff() > reach, (1, 1), value=True)
+    return (apart[:-1] & apart[1:])[index]
+
+
+def are_distinct(image, labels, count):
+    parts = [image[:, (labels == k) & ~image[0].isnan()] for k in range(count)]
+    noise = noise_level(grey_level(image))
+    return all(part.numel() for part in parts) and all(
+        torch.dist(a.mean(1), b.mean(1)) > 15 * noise * math.sqrt(1 / a.size(1) + 1 / b.size(1))
+        for a, b in combinations(parts, 2)
+    )
+
+
+def has_outline(image, labels):
+    """NaN marks the pixels to leave out."""
+    shares = torch.stack([labels == k for k in labels.unique()]).to(image.dtype) + 0 * image[0]
+    while True:
+        labels = shares.nan_to_num().argmax(0) + 0 * image[0]
+        axes = [axis for axis, size in enumerate(labels.shape) if size > 1]
+        steps = [image.diff(dim=1 + axis).norm(dim=0) for axis in axes]
+        cuts = [labels.diff(dim=axis).abs() > 0 for axis in axes]
+        excess = sum((s[cut] - 2 * s.nanmean()).sum() for s, cut in zip(steps, cuts, strict=True))
+        sizes = labels[~labels.isnan()].long().bincount()
+        if excess > 0 and (sizes.sum() - sizes.max()) * len(axes) >= 0.8 * sum(
+            map(torch.sum, cuts)
+        ):
+            return True
+        image, shares = (torch.stack([halved(c) for c in values]) for values in (image, shares))
+        if (~image[0].isnan()).sum() < 64:
+            return False
+
+
 def clipped(image):
+    """NaN marks the pixels to leave out."""
+
     def ceiling(channel):
-        values = sampled(channel.flatten()).sort().values
+        values = sampled(channel[~channel.isnan()]).sort().values
         rank = min(2 + len(values) // 500, math.ceil(len(values) / 2))
-        return torch.maximum(values[-rank], blocks(channel).amin(-1).max())
+        return torch.maximum(values[-rank], blocks(channel).amin(-1).nan_to_num(-math.inf).max())
 
     bounds = [(-ceiling(-channel), ceiling(channel)) for channel in image]
     if all(high <= low for low, high in bounds):
-        bounds = [(channel.min(), channel.max()) for channel in image]
+        bounds = [(c[~c.isnan()].min(), c[~c.isnan()].max()) for c in image]
     channels = [c.maximum(lo).minimum(hi) - lo for c, (lo, hi) in zip(image, bounds, strict=True)]
     return torch.stack(channels) / (max(high - low for low, high in bounds) or 1)
 
 
 def grey_level(image):
-    small = image.detach()
+    small = image
     while small[0].numel() > 8192:
         small = torch.stack([halved(channel) for channel in small])
     colours = small[:, ~small[0].isnan()].T
@@ -210,7 +292,8 @@ def grey_level(image):
 
 
 def noise_level(grey):
-    steps = sampled(grey.squeeze().diff().flatten()).abs().sort().values
+    steps = grey.squeeze().diff()
+    steps = sampled(steps[~steps.isnan()]).abs().sort().values
     return steps[(len(steps) - 1) // 2] / 0.954
 
 

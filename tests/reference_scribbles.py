@@ -6,7 +6,7 @@ from scipy import linalg, ndimage, sparse, special
 from scipy.sparse.linalg import spsolve
 from scipy.spatial.distance import cdist
 
-from tests.reference_contour import clipped
+from tests.reference_contour import clipped, screened
 
 
 def pairs(size):
@@ -136,8 +136,9 @@ def impose(marks, scores):
 
 
 def segment(image, markers, spacing=None, appearance=1, smallest=None):
-    """The scores [K, *size] for an image [C, *size]."""
+    """The scores [K, *size] for an image [C, *size], with no wide blank and no stroke on one."""
     size, markers = markers.shape, markers.numpy()
+    image = screened(image, 2, np.array(spacing or [1] * len(size)), marked=True)
     marks = np.stack([markers == c for c in np.unique(markers[markers > 0])]).astype(float)
     smallest = smallest or {2: 100**2, 3: 35**3}[len(size)]
     levels = list(pyramid(size, spacing or [1] * len(size), smallest))

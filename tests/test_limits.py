@@ -1,6 +1,7 @@
 """Sizes that cannot fit, and long calls that Ctrl-C must stop."""
 
 import itertools
+import os
 import subprocess
 import sys
 
@@ -79,6 +80,31 @@ def test_an_estimate_covers_the_peak(name, monkeypatch, device):
     monkeypatch.setattr(_checks, "MAX_GB", 0.9 * peak)
     with pytest.raises(ValueError, match="PYG_CTXDIFF_MAX_GB"):
         call()
+
+
+LARGE_IMAGE = """
+import resource, psutil, torch
+from pyg_ctxdiff import models
+image, markers = torch.rand(1, 1, 2000, 2000), torch.zeros(1, 2000, 2000, dtype=torch.long)
+markers[0, 0, :250] = torch.arange(1, 251)
+resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**29, -1))
+for call in [
+    lambda: models.ScribbleSegmentation()(image, markers),
+    lambda: models.ChanVese(num_regions=64)(image),
+]:
+    try:
+        call()
+    except ValueError as error:
+        print(error)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory is Linux's")
+def test_too_many_classes_in_an_image_are_refused_under_a_cap_on_memory():
+    settings = os.environ | {"PYG_CTXDIFF_MAX_GB": "4", "OMP_NUM_THREADS": "1"}
+    errors = subprocess.check_output([sys.executable, "-c", LARGE_IMAGE], text=True, env=settings)
+    assert "'markers' has 250 classes for 4,000,000 pixels, which would take 48.1 GB" in errors
+    assert "'num_regions' is 64 for 4,000,000 pixels, which would take 13.5 GB" in errors
 
 
 @pytest.mark.parametrize("threads", [1, 2])

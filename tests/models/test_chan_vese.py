@@ -58,13 +58,23 @@ def test_it_follows_the_guide(size, colour, noise, options):
     torch.testing.assert_close(ChanVese(tol=0, **options)(data), expected)
 
 
-def test_its_gradient_follows_the_guide():
-    data = scene((12, 13), [1, -0.5], 0.3)
+@pytest.mark.parametrize("hot", [50, 7], ids=["blank", "clipped"])
+def test_its_gradient_follows_the_guide(hot):
+    data = scene((12, 13), [1, -0.5], 0.2)
+    data.x[3, 0] = hot
     expected = reference_contour.chan_vese(data.x.requires_grad_(), data.grid_shape)
     results = ChanVese(num_steps=3, tol=0)(data), expected
     grads = [torch.autograd.grad(phi.sum(), data.x)[0] for phi in results]
     assert grads[0].any()
     torch.testing.assert_close(*grads)
+
+
+def test_the_gradient_of_a_colour_image_is_exact():
+    image = torch.stack([noisy(c * ball((6, 7), (3, 3), 2.5)) for c in (1, -0.5)]).double()
+    model = ChanVese(num_steps=2, tol=0, lambda1=0.2, lambda2=0.2)
+    assert torch.autograd.gradcheck(model, image[None].requires_grad_(), nondet_tol=1e-12)
+    grey = image[:1].expand(1, 3, 6, 7).clone().requires_grad_()  # Two eigenvalues are equal.
+    assert torch.autograd.grad(model(grey).sum(), grey)[0].isfinite().all()
 
 
 @pytest.mark.parametrize("init", [None, "ball", "box", "checkerboard"])

@@ -1,4 +1,5 @@
 from functools import partial
+from math import nan
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ import skimage
 import torch
 from scipy import ndimage
 from skimage.segmentation import random_walker
+from torch.nn.functional import pad
 from torch.testing import assert_close
 from torch_geometric.data import Batch
 
@@ -65,6 +67,14 @@ def test_equals_its_equations(size, channels, classes, spacing, appearance, smal
     scores = model.solve(image[None], markers[None], spacing=spacing).scores[0]
     expected = reference.segment(image, markers, spacing, appearance, smallest)
     assert_close(scores, expected, atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize("spread", [0, 1], ids=["blank", "bright"])
+def test_equals_its_equations_with_extreme_pixels(spread):
+    image, markers, _ = balls((23, 31), 2)
+    image[0, 3:6, 4:7] = 500 + spread * torch.randn(3, 3)
+    scores = exact_scribbles().solve(image[None], markers[None]).scores[0]
+    assert_close(scores, reference.segment(image, markers), atol=1e-6, rtol=0)
 
 
 def test_the_default_tolerances_give_the_exact_labels():
@@ -212,7 +222,7 @@ def test_one_class_warns():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda m: m - 1, "negative"),
+        (lambda m: -m, "no pixel of image 0"),
         (lambda m: m / 2, "whole numbers"),
         (lambda m: m[:, 1:], r"shape \[2, 12, 14\]"),
         (lambda m: m * torch.tensor([1, 0]).view(2, 1, 1), "no pixel of image 1"),
@@ -222,6 +232,54 @@ def test_bad_markers(change, message):
     image, markers, _ = balls((12, 14))
     with pytest.raises(ValueError, match=message):
         ScribbleSegmentation()(torch.stack([image] * 2), change(torch.stack([markers] * 2)))
+
+
+@pytest.mark.parametrize("appearance", [0, 1])
+@pytest.mark.parametrize(("size", "frame"), [((40, 50), (3, 9, 0, 7)), ((8, 12, 14), (0, 5))])
+def test_leaving_out_a_frame_equals_cropping(size, frame, appearance):
+    image, markers, _ = balls(size, 3, 0.5)
+    solve = partial(
+        exact_scribbles(appearance=appearance).solve, pad(image, frame, value=nan)[None]
+    )
+    expected = exact_scribbles(appearance=appearance).solve(image[None], markers[None])
+    negative = pad(markers, frame, value=-3)[None]
+    by_marker, by_mask = solve(negative), solve(negative.abs(), mask=negative >= 0)
+    for result, label in ((by_marker, -3), (by_mask, 0)):
+        assert_close(result.scores, pad(expected.scores, frame), atol=1e-6, rtol=0)
+        assert torch.equal(result.labels, pad(expected.labels, frame, value=label))
+        assert result.classes.tolist() == [1, 2]
+
+
+def test_pixels_that_are_left_out_affect_nothing(monkeypatch):
+    monkeypatch.setitem(pyramid._SMALLEST, 2, 300)
+    image, markers, truth = balls((70, 75), 2)
+    images, markers = image.expand(2, -1, -1, -1), markers.expand(2, -1, -1)
+    mask = torch.rand(2, 70, 75) < torch.tensor([0.8, 1])[:, None, None]
+    solve = partial(exact_scribbles().solve, markers=markers, mask=mask.numpy())
+    first, second = (solve(images.where(mask[:, None], value)) for value in (nan, 1e9))
+    assert torch.equal(first.scores, second.scores)
+    assert_close(first.scores.sum(1), mask.double())
+    assert (first.labels[0] == truth * mask[0]).float().mean() > 0.99
+    assert_close(first.scores[1], reference.segment(image, markers[1], smallest=300))
+    with pytest.raises(ValueError, match="NaN or infinite value at a pixel that neither"):
+        solve(images.where(~mask[:, None], nan))
+
+
+@pytest.mark.parametrize("wall", [40, 41, 43])
+def test_no_class_crosses_a_thin_wall_by_spreading(wall):
+    markers = torch.zeros(220, 230, dtype=torch.long)
+    markers[100:120, 30], markers[100:120, 190], markers[:, [wall, 200]] = 1, 2, -1
+    expected = torch.tensor([1] * wall + [-1] + [2] * (199 - wall) + [-1] + [0] * 29)
+    found = segment(torch.rand(1, 220, 230), markers, appearance=0)
+    assert torch.equal(found, expected.expand_as(found))
+
+
+def test_a_warm_start_after_more_pixels_are_left_out():
+    image, markers, _ = balls((30, 34))
+    solve = partial(exact_scribbles().solve, image[None], markers[None])
+    first = solve()
+    markers[:3] = -1
+    assert torch.equal(solve(init=first).scores, solve().scores)
 
 
 def test_an_image_given_as_markers_is_refused_before_memory_runs_out():

@@ -10,10 +10,11 @@ from torch import Tensor
 from torch.nn import Module
 from torch_geometric.data import Data
 
-from pyg_ctxdiff._checks import check_choice, check_count, check_positive
+from pyg_ctxdiff._checks import check_choice, check_count, check_positive, check_size
 from pyg_ctxdiff._waits import fetch
 from pyg_ctxdiff.exceptions import ConvergenceWarning, warn
 from pyg_ctxdiff.graph.grid import check_spacing
+from pyg_ctxdiff.models.contour.extremes import screen
 from pyg_ctxdiff.models.contour.flow import Flow, many_regions, two_regions
 from pyg_ctxdiff.models.contour.images import Images, check_images
 from pyg_ctxdiff.models.contour.run import Contours, converge, lost_sheets
@@ -24,6 +25,7 @@ from pyg_ctxdiff.nn.explain import ignore_edge_masks
 
 _EPS = 1e-4  # A sharp H, whose tails would otherwise drown a small object's mean.
 _MAX_REGIONS = 64
+_FLOATS = (8, 4, 13)  # Held at the peak for each pixel, and for each of its channels and regions.
 _MIN_WINDOW = 4
 _THICK_SLICES = (4.0, 1.0, 1.0)
 
@@ -34,8 +36,10 @@ class ChanVese(Module):
 
     It runs `LevelSetStep` and keeps φ within [−1, 1], as in the convex form of Chan, Esedoglu and
     Nikolova (2006), so that the steps converge. Each image is measured in units of the contrast
-    between its regions, so the result does not depend on its dtype, offset or scale. A step costs
-    O(N C K) time and memory. The result is differentiable in the image, which keeps every step.
+    between its regions, so the result does not depend on its dtype, offset or scale. Saturated,
+    dead and no-data pixels, whose values lie far from the scene's, do not set that contrast. A step
+    costs O(N C K) time and memory. The result is differentiable in the image, which keeps every
+    step.
 
     Of two regions, the inside is where φ > 0. With a start of your own, it is the side that the
     start marks. Otherwise it is the region that covers less of the image's border, or the brighter
@@ -158,6 +162,9 @@ class ChanVese(Module):
     def _solve(self, images: Images, init: Any, spacing: Any) -> Tensor:
         """Each φ, as `[1, N]` or `[K, N]`. The images of each size run together."""
         steps = check_spacing(spacing, images.shapes.size(1))
+        if self.num_regions > 2:
+            cause = f"'num_regions' is {self.num_regions} for {images.pixels.size(1):,} pixels"
+            check_size(cause, images.peak_bytes(*_FLOATS, self.num_regions))
         start = _check_start(init, images, self.num_regions)
         moving: list[int] = []
 
@@ -167,6 +174,7 @@ class ChanVese(Module):
             own = start
             if isinstance(start, Tensor):
                 own = _check_contours(images.stack(start[None], numbers), stack, numbers)
+            pixels, stack, _ = screen(pixels, stack, self.num_regions)
             phi, unsettled = self._evolve(pixels, stack, own, spacing is None and len(steps) == 3)
             moving.extend(compress(numbers, unsettled.tolist()))
             return phi

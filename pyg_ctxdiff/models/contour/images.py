@@ -25,6 +25,7 @@ class Images:
         shapes: The same as a tensor `[B, ndim]` on the CPU.
         layout: The shape in which the caller gives and gets a value a pixel.
         dtype: The dtype of the results.
+        name: What errors call the pixels.
         mask: The pixels to work on `[N]`, or `None` for all. The others are 0 in `pixels`.
     """
 
@@ -33,7 +34,20 @@ class Images:
     shapes: Tensor
     layout: tuple[int, ...]
     dtype: torch.dtype
+    name: str
     mask: Tensor | None = None
+
+    def within(self, mask: Tensor | None, where: str) -> "Images":
+        """Only the pixels of a mask `[N]`, which must be finite. `where` describes them."""
+        pixels = self.pixels if mask is None else self.pixels.where(mask, 0)
+        require_range(pixels, -math.inf, f"'{self.name}' has a NaN or infinite value {where}")
+        return replace(self, pixels=pixels, mask=mask)
+
+    def peak_bytes(self, fixed: float, per_channel: float, per_class: float, classes: int) -> int:
+        """The memory of a call that holds so many floats for each pixel at its peak."""
+        channels, count = self.pixels.shape
+        floats = fixed + per_channel * channels + per_class * classes
+        return int(floats * count * self.pixels.element_size())
 
     def split(self, values: Tensor) -> list[Tensor]:
         """From `[..., N]` to `[..., *size]` for each image."""
@@ -93,14 +107,15 @@ class Images:
 
 def check_images(image: Any, mask: Any = None) -> Images:
     """Pixels where a `mask` is 0 may hold anything."""
-    images = _read(image, intensities if mask is None else _as_floats)
     if mask is None:
-        return images
-    mask = images.read("mask", mask) != 0
-    pixels = images.pixels.where(mask, 0)
-    name = "x" if isinstance(image, Data) else "image"
-    require_range(pixels, -math.inf, f"'{name}' has a NaN or infinite value where 'mask' is True")
-    return replace(images, pixels=pixels, mask=mask)
+        return _read(image, intensities)
+    images = read_images(image)
+    return images.within(images.read("mask", mask) != 0, "where 'mask' is True")
+
+
+def read_images(image: Any) -> Images:
+    """Images whose values are yet to be checked, by `Images.within`."""
+    return _read(image, _as_floats)
 
 
 def _read(image: Any, floats: Callable[[str, Any], Tensor]) -> Images:
@@ -109,7 +124,7 @@ def _read(image: Any, floats: Callable[[str, Any], Tensor]) -> Images:
         if x.dim() != 2 or x.size(1) == 0:
             raise ValueError(f"'x' must have shape [pixels, channels] (got {list(x.shape)})")
         shapes = check_shapes("grid_shape", image.get("grid_shape"), len(x))
-        return Images(widen(x.T).contiguous(), as_sizes(shapes), shapes, (len(x),), x.dtype)
+        return Images(widen(x.T).contiguous(), as_sizes(shapes), shapes, (len(x),), x.dtype, "x")
 
     if not isinstance(image, Tensor):
         raise TypeError(
@@ -125,14 +140,14 @@ def _read(image: Any, floats: Callable[[str, Any], Tensor]) -> Images:
     count, _, *size = x.shape
     shapes = torch.tensor(size, device="cpu").expand(count, -1)
     pixels = widen(x.transpose(0, 1).flatten(1)).contiguous()
-    return Images(pixels, [tuple(size)] * count, shapes, (count, *size), x.dtype)
+    return Images(pixels, [tuple(size)] * count, shapes, (count, *size), x.dtype, "image")
 
 
 def intensities(name: str, values: Any) -> Tensor:
     """Return finite floats. Unsigned integers are scaled to [0, 1]."""
     message = (
-        f"'{name}' has a NaN or infinite value in row {{}}; fill it, or let ChanVese ignore those "
-        "pixels of a tensor with 'mask'"
+        f"'{name}' has a NaN or infinite value in row {{}}; fill it, or pass a tensor and a 'mask' "
+        "to ChanVese or ScribbleSegmentation"
     )
     return require_range(_as_floats(name, values), -math.inf, message)
 

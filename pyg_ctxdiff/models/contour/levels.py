@@ -2,10 +2,12 @@
 
 import math
 
+import numpy as np
 import torch
+from numpy import ndarray
 from torch import Tensor
 
-from pyg_ctxdiff._waits import fetch
+from pyg_ctxdiff._waits import fetch, send
 from pyg_ctxdiff.models.contour.stack import Stack, ends
 from pyg_ctxdiff.nn.numerics import bound
 
@@ -18,13 +20,14 @@ def clip(image: Tensor, stack: Stack) -> Tensor:
     for axis in stack.axes(2):
         least, most = torch.minimum(*ends(least, axis)), torch.maximum(*ends(most, axis))
         blocks = blocks.pairs(axis)
-    sample, count = _sample(image, stack)
-    rank = (2 + count // 500).minimum((count + 1) // 2)
-    low, high = _smallest(torch.cat([sample, -sample], dim=1), count, rank).chunk(2, dim=1)
+    values, counts = sample(image, stack)
+    ranks = np.minimum(2 + counts // 500, (counts + 1) // 2)
+    low, high = _smallest(torch.cat([values, -values], dim=1), counts, ranks, stack).chunk(2, dim=1)
     low, high = blocks.min(most).minimum(low), blocks.max(least).maximum(-high)
     flat = (high <= low).all(1, keepdim=True)  # Then those values are all that there is to see.
     low, high = stack.min(image).where(flat, low), stack.max(image).where(flat, high)
-    low, high = low.where(count > 0, 0), high.where(count > 0, 0)
+    seen = stack.count(image) > 0
+    low, high = low.where(seen, 0), high.where(seen, 0)
     span = (high - low).amax(1, keepdim=True)
     return stack.keep((bound(image, low, high) - low) / span.where(span > 0, 1))
 
@@ -34,31 +37,34 @@ def noise_level(grey: Tensor, stack: Stack) -> Tensor:
     if not stack.axes(2):
         return torch.zeros_like(grey)
     axis = stack.axes(2)[-1]
-    sample, count = _sample(grey.diff(dim=axis), stack.pairs(axis))
-    return _smallest(sample.abs(), count, (count + 1) // 2).where(count > 0, 0) / 0.954
+    steps, counts = sample(grey.diff(dim=axis), stack.pairs(axis))
+    return _smallest(steps.abs(), counts, (counts + 1) // 2, stack) / 0.954
 
 
-def _sample(values: Tensor, stack: Stack) -> tuple[Tensor, Tensor]:
-    """Well-spread pixels `[B, C, S]`, and how many of each image's, from the first, are real."""
-    values, count = values.flatten(2), stack.count(values)
-    if stack.mask is None and values.size(2) <= SAMPLE:
-        return values, count
-    total = count.flatten(2)
-    order = torch.arange(min(values.size(2), SAMPLE), device=values.device)
-    spread = order.double() * math.sqrt(2) % 1  # A fixed stride could keep to a few columns.
-    places = (spread * total).long().where(total > SAMPLE, order)
-    if stack.mask is not None:
-        places = torch.searchsorted(stack.mask.flatten(2).cumsum(2), (places + 1).minimum(total))
-    return values.gather(2, places.expand(-1, values.size(1), -1)), count.clamp(max=SAMPLE)
+def sample(values: Tensor, stack: Stack, most: int = SAMPLE) -> tuple[Tensor, ndarray]:
+    """Well-spread pixels `[B, C, S]`, and how many of each image's differ. The rest repeat them."""
+    values = values.flatten(2)
+    size = min(values.size(2), most)
+    counts = np.full(len(values), size)
+    if stack.mask is None and values.size(2) <= most:
+        return values, counts
+    spread = np.arange(size) * math.sqrt(2) % 1  # A fixed stride could keep to a few columns.
+    if stack.mask is None:
+        return values[..., send((spread * values.size(2)).astype(int), values.device)], counts
+    totals = fetch(stack.count(values).flatten(2))[0]
+    places = np.where(totals > most, spread * totals, np.arange(size) % totals.clip(1)).astype(int)
+    ranks = send(np.minimum(places + 1, totals), values.device)
+    index = torch.searchsorted(stack.mask.flatten(2).cumsum(2), ranks)
+    return values.gather(2, index.expand(-1, values.size(1), -1)), totals.ravel().clip(max=most)
 
 
-def _smallest(sample: Tensor, count: Tensor, rank: Tensor) -> Tensor:
-    """The `rank`-th smallest of the first `count` values, for each image and channel."""
-    ranks, counts = fetch(rank, count)
+def _smallest(values: Tensor, counts: ndarray, ranks: ndarray, stack: Stack) -> Tensor:
+    """The value of each image's rank among its first `counts`, or 0 if it has none."""
     most = int(ranks.max(initial=1))
-    if (counts < sample.size(2)).any():  # Fill up so that all images want the same rank.
-        spare = torch.arange(sample.size(2), device=sample.device) - count.flatten(2)
-        filler = torch.where(spare < most - rank.flatten(2), -math.inf, math.inf)
-        sample = sample.where(spare < 0, filler.to(sample.dtype))
-    values = sample.topk(most, largest=False, sorted=False).values.amax(2)
-    return values.view(*values.shape, *count.shape[2:])
+    if (counts < values.size(2)).any():  # Fill up so that all images want the same rank.
+        spare = np.arange(values.size(2)) - counts[:, None, None]
+        filler = np.where(spare < (most - ranks)[:, None, None], -np.inf, np.inf)
+        filler = np.where(counts[:, None, None] > 0, filler, 0).astype(np.float32)
+        values = values.where(send(spare < 0, values.device), send(filler, values.device))
+    values = values.topk(most, largest=False, sorted=False).values.amax(2)
+    return values.view(*values.shape, *(1 for _ in stack.size))

@@ -84,3 +84,21 @@ def pad(values: Tensor, axis: int) -> Tensor:
 def one_hot(labels: Tensor, count: int) -> Tensor:
     """From labels `[B, 1, *size]` to masks `[B, count, *size]`."""
     return torch.cat([labels == label for label in range(count)], dim=1)
+
+
+def halve(image: Tensor, stack: Stack, axes: list[int]) -> tuple[Tensor, Stack]:
+    """Average pairs of pixels along each of the axes. A pair counts if either pixel does."""
+
+    def halves(values: Tensor, axis: int) -> tuple[Tensor, ...]:
+        even = values.narrow(axis, 0, values.size(axis) // 2 * 2)
+        return even.unflatten(axis, (-1, 2)).unbind(axis + 1)
+
+    mask = stack.mask
+    for axis in axes:
+        first, second = halves(image, axis)
+        if mask is not None:
+            has_first, has_second = halves(mask, axis)
+            first, second = first.where(has_first, second), second.where(has_second, first)
+            mask = has_first | has_second
+        image = first.lerp(second, 0.5)
+    return image, Stack(image.shape[2:], stack.spacing, mask)

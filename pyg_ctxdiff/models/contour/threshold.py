@@ -9,11 +9,12 @@ from torch.nn import functional as F
 
 from pyg_ctxdiff._waits import fetch, send
 from pyg_ctxdiff.models.contour.levels import SAMPLE, noise_level
-from pyg_ctxdiff.models.contour.stack import Stack, ends
+from pyg_ctxdiff.models.contour.stack import Stack, ends, halve
 from pyg_ctxdiff.ops.steps import add_counts_
 
 _BINS = 128
 _RESOLUTIONS = 5
+_TIE = 1e-6  # Eigenvalues that differ by less, as a share of the largest, count as equal.
 _COST_OF_A_CUT = 2.0  # In variances of the noise. Splitting pure noise gains about 0.64.
 
 
@@ -44,14 +45,23 @@ def _principal_component(image: Tensor, stack: Stack) -> Tensor:
     """The image along the colour that varies most once noise is averaged out, towards bright."""
     if image.size(1) == 1:
         return image
-    coarse = image.detach()
+    coarse = image
     while math.prod(stack.size) > SAMPLE:
-        coarse, stack = _halve(coarse, stack, stack.axes(2))
+        coarse, stack = halve(coarse, stack, stack.axes(2))
     mean = stack.sum(coarse.double()) / stack.count(coarse).clamp(min=1)
     centred = stack.keep(coarse - mean).flatten(2)
-    colour = torch.linalg.eigh(centred @ centred.mT).eigenvectors[..., -1].view(mean.shape)
+    colour = _first_eigenvector(centred @ centred.mT).view(mean.shape)
     colour = colour.where(colour.sum(1, keepdim=True) >= 0, -colour)
     return (image * colour.to(image.dtype)).sum(1, keepdim=True)
+
+
+def _first_eigenvector(matrix: Tensor) -> Tensor:
+    """The gradient of `eigh` is NaN once any two eigenvalues are equal, so this has its own."""
+    values, vectors = torch.linalg.eigh(matrix.detach())
+    first, gaps = vectors[..., -1:], values[..., -1:] - values
+    inverse = gaps.reciprocal().where(gaps > _TIE * values[..., -1:], 0)
+    change = vectors.mT @ (matrix - matrix.detach()) @ first
+    return first + vectors @ (inverse[..., None] * change)
 
 
 @torch.no_grad()
@@ -61,7 +71,7 @@ def _threshold(grey: Tensor, noise: Tensor, stack: Stack) -> tuple[Tensor, Tenso
     for halvings in range(_RESOLUTIONS - 1):
         level, coarse = levels[-1]
         fine = [axis for axis in coarse.axes(2) if stack.spacing[axis - 2] < 1.5 * 2**halvings]
-        levels.append(_halve(level, coarse, fine))
+        levels.append(halve(level, coarse, fine))
     gain, cuts, thresholds = _splits(levels)
     count, cost = stack.count(grey).flatten(1), _COST_OF_A_CUT * noise.flatten(1).double() ** 2
     scores, index = (gain * count - cost * cuts).max(2, keepdim=True)
@@ -104,21 +114,3 @@ def _splits(levels: list[tuple[Tensor, Stack]]) -> tuple[Tensor, Tensor, Tensor]
     share, moment = counts.cumsum(2) / total, (counts * number).cumsum(2) * (width / total)
     gain = (moment[..., -1:] * share - moment).square() / (share * (1 - share)).clamp(min=1e-300)
     return gain, opened.cumsum(2), (low + width * (number + 0.5)).to(like.dtype)
-
-
-def _halve(image: Tensor, stack: Stack, axes: list[int]) -> tuple[Tensor, Stack]:
-    """Average pairs of pixels along each of the axes. A pair counts if either pixel does."""
-
-    def halves(values: Tensor, axis: int) -> tuple[Tensor, ...]:
-        even = values.narrow(axis, 0, values.size(axis) // 2 * 2)
-        return even.unflatten(axis, (-1, 2)).unbind(axis + 1)
-
-    mask = stack.mask
-    for axis in axes:
-        first, second = halves(image, axis)
-        if mask is not None:
-            has_first, has_second = halves(mask, axis)
-            first, second = first.where(has_first, second), second.where(has_second, first)
-            mask = has_first | has_second
-        image = first.lerp(second, 0.5)
-    return image, Stack(image.shape[2:], stack.spacing, mask)

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from pyg_ctxdiff.models.contour.stack import ends
+from pyg_ctxdiff.models.contour.extremes import screen
+from pyg_ctxdiff.models.contour.stack import Stack, ends
+from pyg_ctxdiff.models.scribbles.blanks import Blanks
 from pyg_ctxdiff.models.scribbles.features import features
 from pyg_ctxdiff.models.scribbles.palette import Palette
 from pyg_ctxdiff.models.scribbles.patch import Patch
@@ -26,12 +28,14 @@ class Scene:
     grids: list[Grid]
     features: list[Tensor]
     palette: Palette
+    blank: Tensor | None
 
     @staticmethod
-    def of(image: Tensor, spacing: tuple[float, ...]) -> "Scene":
-        grids = plan(tuple(image.shape[2:]), spacing)
+    def of(image: Tensor, stack: Stack) -> "Scene":
+        image, stack, blank = screen(image, stack, marked=True)
+        grids = plan(stack)
         levels = features(image, grids)
-        return Scene(grids, levels, Palette(levels[0]))
+        return Scene(grids, levels, Palette(levels[0], stack), blank)
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,12 @@ class _Level:
             logits.add_((scores + floor).log_(), alpha=power)
         return logits.softmax(1)
 
+    def impose(self, scores: Tensor) -> tuple[Tensor, Tensor]:
+        """Give the marked pixels their classes, and say which pixels are free."""
+        total, stack = self.marks.sum(1, keepdim=True), self.grid.stack
+        free = total == 0
+        return stack.keep(torch.where(free, scores, self.marks / total)), stack.keep(free)
+
 
 @dataclass(frozen=True)
 class Descent:
@@ -70,12 +80,22 @@ class Descent:
 
     def run(self, scene: Scene, marks: Tensor, init: Draft | None) -> tuple[Tensor, Draft]:
         """The scores `[B, K, *size]`, for strokes of that shape: 1 where a class is marked."""
+        if scene.blank is None:
+            return self._descend(scene, marks, init)
+        blanks = Blanks(scene.blank, marks, scene.grids[0].parts, by_value=self.appearance > 0)
+        scores, draft = self._descend(scene, blanks.scene_marks, init)
+        return blanks.fill(scores), draft
+
+    def _descend(self, scene: Scene, marks: Tensor, init: Draft | None) -> tuple[Tensor, Draft]:
         present = marks.amax(tuple(range(2, marks.dim())), keepdim=True)
         even = present / present.sum(1, keepdim=True)
         weight = _COLOR * min(self.appearance, 1)
         # A mean of logarithms would let the background outvote a thin object in its block.
         likelihood = copies(scene.palette.likelihood(marks), scene.grids)
-        evidence = [level.log_().mul_(weight) for level in likelihood]
+        evidence = [
+            grid.stack.keep(level.log_().mul_(weight))
+            for level, grid in zip(likelihood, scene.grids, strict=True)
+        ]
         levels = zip(scene.grids, scene.features, copies(marks, scene.grids), evidence, strict=True)
         *larger, smallest = (_Level(*level, even) for level in levels)
 
@@ -87,7 +107,7 @@ class Descent:
         return scores, draft
 
     def _start(self, level: _Level, init: Draft | None) -> tuple[Tensor, Tensor, Draft]:
-        even, free = _impose(level.marks, level.even)
+        even, free = level.impose(level.even)
         patch, none = Patch(level.grid, level.features, even, free), even.new_zeros(len(even))
         walk = patch.solve(self.whole, even, none + _SLIGHT, init.walk if init else None)
 
@@ -103,28 +123,20 @@ class Descent:
         return scores, trust * pull, draft
 
     def _refine(self, level: _Level, scores: Tensor, walk: Tensor, pull: Tensor) -> Tensor:
-        scores, free = _impose(level.marks, scores)
+        scores, free = level.impose(scores)
         target = level.target((walk, _WALK), (scores, _SMALLER))
         labels = scores.max(1, keepdim=True).indices
         doubtful = target.gather(1, labels) < _DOUBT
         doubtful &= (pull > 0.1 * _PULL).view(-1, *(1,) * (labels.dim() - 1))
-        patch = Patch(
-            level.grid, level.features, scores, free & _widen(_borders(labels) | doubtful)
-        )
+        unsure = _borders(labels, level.grid.stack) | level.grid.stack.keep(doubtful)
+        patch = Patch(level.grid, level.features, scores, free & _widen(unsure))
         return patch.solve(self.near_borders, target, pull + _SLIGHT)
 
 
-def _impose(marks: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
-    """Give the marked pixels their classes, and say which pixels are free."""
-    total = marks.sum(1, keepdim=True)
-    free = total == 0
-    return torch.where(free, scores, marks / total), free
-
-
-def _borders(labels: Tensor) -> Tensor:
+def _borders(labels: Tensor, stack: Stack) -> Tensor:
     out = torch.zeros_like(labels, dtype=torch.bool)
     for axis in range(2, labels.dim()):
-        differs = torch.ne(*ends(labels, axis))
+        differs = stack.pairs(axis).keep(torch.ne(*ends(labels, axis)))
         for end in ends(out, axis):
             end |= differs
     return out

@@ -6,6 +6,7 @@ from torch import Tensor
 from pyg_ctxdiff import ops
 from pyg_ctxdiff._devices import on_host_if_limited
 from pyg_ctxdiff.graph import prepare
+from pyg_ctxdiff.models.contour.extremes import screen
 from pyg_ctxdiff.models.contour.levels import clip
 from pyg_ctxdiff.models.contour.stack import Stack
 from pyg_ctxdiff.models.scribbles.pyramid import Grid, copies, plan
@@ -23,11 +24,13 @@ def features(image: Tensor, grids: list[Grid]) -> list[Tensor]:
     A photograph varies most in brightness, which says least about its objects. So the channels
     are mixed until neighbours differ as much in every direction of colour.
     """
-    image = clip(image, Stack(grids[0].size, grids[0].spacing))
-    image -= image.flatten(2).mean(2).view(*image.shape[:2], *(1 for _ in grids[0].size))
-    mixing = _whitening(copies(image, grids)[-1])
+    image = centred(clip(image, grids[0].stack), grids[0].stack)
+    mixing = _whitening(copies(image, grids)[-1], grids[-1].stack)
     levels = copies((mixing @ image.flatten(2)).unflatten(2, grids[0].size), grids)
-    return [divided(level, _mean_squared_difference(level).sqrt()) for level in levels]
+    return [
+        divided(level, _mean_squared_difference(level, grid.stack).sqrt())
+        for level, grid in zip(levels, grids, strict=True)
+    ]
 
 
 def contrast(sqdist: Tensor) -> Tensor:
@@ -38,10 +41,24 @@ def contrast(sqdist: Tensor) -> Tensor:
 @torch.no_grad()
 def edge_contrast(image: Tensor, edge_index: Tensor) -> Tensor:
     """The `contrast` of edges between the pixels of one image `[C, *size]`."""
-    grids = plan(tuple(image.shape[1:]), (1.0,) * (image.dim() - 1))
+    stack = Stack(tuple(image.shape[1:]), (1.0,) * (image.dim() - 1))
     with torch.autocast(image.device.type, enabled=False):
-        rows = features(image[None], grids)[0][0].flatten(1).T.contiguous()
-    return contrast(ops.edge_sqdist(rows, rows, prepare(edge_index, len(rows))))
+        image, stack, _ = screen(image[None], stack, marked=True)
+        rows = features(image, plan(stack))[0][0].flatten(1).T.contiguous()
+    weights = contrast(ops.edge_sqdist(rows, rows, prepare(edge_index, len(rows))))
+    if stack.mask is None:
+        return weights
+    return weights.where(torch.eq(*stack.mask.flatten()[edge_index]), _FLOOR)
+
+
+def centred(values: Tensor, stack: Stack) -> Tensor:
+    """The values less each channel's mean, and 0 outside the mask."""
+    return stack.keep(values - stack.sum(values) / stack.count(values))
+
+
+def channel_variances(values: Tensor, stack: Stack) -> Tensor:
+    """That of each channel `[B, C]`."""
+    return (stack.sum(centred(values, stack).square_()) / stack.count(values)).flatten(1)
 
 
 def divided(values: Tensor, unit: Tensor) -> Tensor:
@@ -56,21 +73,25 @@ def rank(variances: Tensor) -> Tensor:
 
 
 @on_host_if_limited
-def _whitening(image: Tensor) -> Tensor:
+def _whitening(image: Tensor, stack: Stack) -> Tensor:
     """The matrices `[B, at most 8, C]` that mix the channels."""
     rows = image.flatten(2)
-    spread = rows.std(2, correction=0)
+    spread = channel_variances(image, stack).sqrt()
     standard = divided(rows, spread)
     variances, principal = torch.linalg.eigh(standard @ standard.mT)
     mixing, channels = divided(principal[..., -_MOST_CHANNELS:], spread).mT, rank(variances)
     image = (mixing @ rows).unflatten(2, image.shape[2:])
-    steps = torch.cat([image.diff(dim=axis).flatten(2) for axis in range(2, image.dim())], dim=2)
+    steps = torch.cat([step.flatten(2) for step in _steps(image, stack)], dim=2)
     variances, directions = torch.linalg.eigh(steps @ steps.mT)
     ridge = _RIDGE / 3**2 * variances[:, -1:] * channels**2
     return divided(directions.mT, (variances + ridge).sqrt()) @ mixing
 
 
-def _mean_squared_difference(image: Tensor) -> Tensor:
-    steps = [image.diff(dim=axis).flatten(1) for axis in range(2, image.dim())]
-    pairs = sum(step.size(1) for step in steps) // image.size(1)
-    return torch.stack([step.square_().sum(1) for step in steps]).sum(0) / max(pairs, 1)
+def _mean_squared_difference(image: Tensor, stack: Stack) -> Tensor:
+    squares = torch.stack([step.square_().flatten(1).sum(1) for step in _steps(image, stack)])
+    pairs = torch.stack([stack.pairs(axis).count(image).flatten() for axis in stack.axes()])
+    return squares.sum(0) / pairs.sum(0).clamp(min=1)
+
+
+def _steps(image: Tensor, stack: Stack) -> list[Tensor]:
+    return [stack.pairs(axis).keep(image.diff(dim=axis)) for axis in stack.axes()]

@@ -10,9 +10,10 @@ from torch_geometric.data import Data
 
 from pyg_ctxdiff._checks import check_positive
 from pyg_ctxdiff.graph.grid import check_spacing
-from pyg_ctxdiff.models.contour.images import check_images
+from pyg_ctxdiff.models.contour.stack import Stack
 from pyg_ctxdiff.models.scribbles.descent import Descent, Scene
-from pyg_ctxdiff.models.scribbles.markers import read_markers
+from pyg_ctxdiff.models.scribbles.markers import read_strokes
+from pyg_ctxdiff.models.scribbles.pyramid import connected_parts, reached
 from pyg_ctxdiff.models.scribbles.result import ScribbleResult, Work, reusable
 from pyg_ctxdiff.nn import PoissonPropagation
 
@@ -43,8 +44,10 @@ class ScribbleSegmentation(torch.nn.Module):
         - **input:** `image` `[B, C, *size]` with 2 or 3 sizes, and `markers` `[B, *size]`; or a
           `Data` from `transforms.from_image`, and `markers` `[pixels]`. A marker is 0 where a
           pixel is unmarked, and else the number of its class. `spacing` is the distance between
-          neighbours along each axis.
-        - **output:** each pixel's marker value, `[B, *size]` or `[pixels]`
+          neighbours along each axis. A pixel is left out where its marker is negative, or where
+          `mask`, shaped like the markers, is `False`. It then affects nothing, and may hold NaN.
+        - **output:** each pixel's marker value, `[B, *size]` or `[pixels]`. A pixel that is left
+          out keeps its negative marker, or else gets 0.
 
     Example:
         >>> image = torch.tensor([[[[0.1, 0.0, 0.2, 0.9, 1.0, 0.8]]]])
@@ -67,8 +70,9 @@ class ScribbleSegmentation(torch.nn.Module):
         markers: Tensor | np.ndarray,
         *,
         spacing: Sequence[float] | None = None,
+        mask: Tensor | np.ndarray | None = None,
     ) -> Tensor:
-        return self.solve(image, markers, spacing=spacing).labels
+        return self.solve(image, markers, spacing=spacing, mask=mask).labels
 
     @torch.compiler.disable
     @torch.no_grad()
@@ -79,27 +83,35 @@ class ScribbleSegmentation(torch.nn.Module):
         *,
         spacing: Sequence[float] | None = None,
         init: ScribbleResult | None = None,
+        mask: Tensor | np.ndarray | None = None,
     ) -> ScribbleResult:
         """Like a call, but the result has the scores too.
 
         `init` is an earlier result for the same images. It saves time after the strokes change.
         """
-        images = check_images(image)
+        images, strokes = read_strokes(image, markers, mask)
         steps = check_spacing(spacing, images.shapes.size(1))
-        classes, marks = read_markers(markers, images)
+        classes, marks = strokes.classes, strokes.marks
         scenes, drafts = reusable(init, images, steps, classes)
         descent = Descent(self.whole, self.near_borders, self.appearance)
 
         def segment(masks: Tensor, numbers: list[int]) -> Tensor:
             size = images.sizes[numbers[0]]
+            kept = None if images.mask is None else images.stack(images.mask[None], numbers)
             if size not in scenes:
-                scenes[size] = Scene.of(images.stack(images.pixels, numbers), steps)
+                pixels = images.stack(images.pixels, numbers)
+                scenes[size] = Scene.of(pixels, Stack(size, steps, kept))
             scores, drafts[size] = descent.run(scenes[size], masks, drafts.get(size))
-            return scores
+            if kept is None or self.appearance:
+                return scores
+            return scores * reached(connected_parts(kept), masks)
 
         with torch.autocast(marks.device.type, enabled=False):
             scores = images.map(segment, marks.to(images.pixels.dtype), len(classes))
-        labels = classes[scores.max(0).indices] if len(classes) else classes
+        labels = classes
+        if len(classes):
+            best, index = scores.max(0)
+            labels = classes[index].where(best > 0, strokes.unlabelled)
         scores = scores.unflatten(1, images.layout).transpose(0, 1).to(images.dtype)
         # The copy tells a later call whether the caller has changed the pixels in place.
         work = Work(replace(images, pixels=images.pixels.clone()), steps, scenes, drafts)

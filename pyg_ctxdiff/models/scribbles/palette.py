@@ -2,12 +2,17 @@
 
 import math
 
+import numpy as np
 import torch
+from numpy import ndarray
 from torch import Tensor
 
+from pyg_ctxdiff._waits import send
 from pyg_ctxdiff.graph import fps
 from pyg_ctxdiff.graph.groups import Groups
-from pyg_ctxdiff.models.scribbles.features import divided, rank
+from pyg_ctxdiff.models.contour.levels import sample
+from pyg_ctxdiff.models.contour.stack import Stack
+from pyg_ctxdiff.models.scribbles.features import channel_variances, divided, rank
 from pyg_ctxdiff.models.scribbles.pyramid import blur
 
 _COLORS = 64
@@ -30,15 +35,16 @@ class Palette:
         shares: How much of the image each colour has, after blending `[B, 1, P]`.
     """
 
-    def __init__(self, features: Tensor) -> None:
-        self.size, rows = features.shape[2:], blur(features).flatten(2)
-        rows = divided(rows, rows.var(2, correction=0).sum(1).sqrt()).mT
-        self.colors, error = _cluster(rows)
+    def __init__(self, features: Tensor, stack: Stack) -> None:
+        self.size, image = features.shape[2:], blur(features, stack)
+        image = divided(image, channel_variances(image, stack).sum(1).sqrt())
+        rows = image.flatten(2).mT
+        self.colors, error = _cluster(*sample(image, stack, _SAMPLE))
         self.channels = rank(self.colors.var(1, correction=0))
         self.index = _nearest(rows, self.colors)
         sqdist = (self.colors[:, None] - self.colors[:, :, None]).square().sum(3)
         self.blend = (sqdist / (2 * error + 1.5 * _LEAST_VARIANCE)[:, None, None]).neg().softmax(2)
-        self.shares = self._histograms(rows.new_ones(len(rows), 1, rows.size(1)))
+        self.shares = self._histograms(stack.keep(torch.ones_like(image[:, :1])).flatten(2))
 
     def likelihood(self, marks: Tensor) -> Tensor:
         """Each class's likelihood at each pixel, from its strokes. Both are `[B, K, *size]`."""
@@ -65,11 +71,11 @@ class Palette:
         return divided(counts, counts.sum(2)) @ self.blend
 
 
-def _cluster(rows: Tensor) -> tuple[Tensor, Tensor]:
-    """The centres `[B, P, C]` of rows `[B, N, C]`, and the mean squared distance to them `[B]`."""
-    if rows.size(1) > _SAMPLE:  # A fixed stride could keep to a few columns of the image.
-        spread = torch.arange(_SAMPLE, device="cpu").double() * math.sqrt(2) % 1
-        rows = rows[:, (spread * rows.size(1)).long().to(rows.device)]
+def _cluster(pixels: Tensor, counts: ndarray) -> tuple[Tensor, Tensor]:
+    """The centres `[B, P, C]` of a `sample`, and the mean squared distance to them `[B]`."""
+    rows = pixels.mT
+    real = send(np.arange(rows.size(1)) < counts[:, None], rows.device).to(rows.dtype)
+    weights = real.view(-1, 1)
     points = rows.flatten(0, 1)
     batch = torch.arange(len(points), device=rows.device) // rows.size(1)
     # Starting far apart gives the colour of a small object a centre of its own.
@@ -77,10 +83,12 @@ def _cluster(rows: Tensor) -> tuple[Tensor, Tensor]:
     for _ in range(_ROUNDS):
         index = _nearest(rows, colors.unflatten(0, (len(rows), -1))).flatten()
         members = Groups(index + batch * (len(colors) // len(rows)), len(colors))
-        counts = members.size[:, None]
-        colors = torch.where(counts > 0, members.sum(points) / counts, colors)
-    errors = (points - colors[members.index]).square().reshape(len(rows), -1)
-    return colors.unflatten(0, (len(rows), -1)), errors.sum(1) / rows.size(1)
+        sums, sizes = members.sum(torch.cat([points * weights, weights], 1)).split(
+            [points.size(1), 1], dim=1
+        )
+        colors = torch.where(sizes > 0, sums / sizes, colors)
+    errors = ((points - colors[members.index]).square() * weights).reshape(len(rows), -1)
+    return colors.unflatten(0, (len(rows), -1)), errors.sum(1) / real.sum(1)
 
 
 def _nearest(rows: Tensor, colors: Tensor) -> Tensor:

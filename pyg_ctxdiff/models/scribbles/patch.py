@@ -25,6 +25,8 @@ class Patch:
         self.batch = self.nodes // math.prod(grid.size)
         others, exists = face_neighbors(self.nodes, grid.size)
         others = others.where(exists, self.nodes[:, None])
+        if grid.parts is not None:
+            exists &= grid.parts.flatten()[others] == grid.parts.flatten()[self.nodes, None]
         squares = ((x[others] - x[self.nodes, None]).square_() for x in _channels(features))
         lengths = features.new_tensor(grid.spacing + grid.spacing[::-1])
         weights = contrast(reduce(Tensor.add_, squares)).div_(lengths.square()).mul_(exists)

@@ -25,8 +25,9 @@ class ScribbleResult:
 
     Attributes:
         labels: Each pixel's marker value, `[B, *size]`, or `[pixels]` for a `Data`.
-        scores: `[B, K, *size]`, or `[pixels, K]` for a `Data`. A pixel's scores sum to 1. They
-            show where the result is in doubt, but are not the chance that it is right.
+        scores: `[B, K, *size]`, or `[pixels, K]` for a `Data`. A pixel's scores sum to 1, or
+            are all 0 if it has no class. They show where the result is in doubt, but are not the
+            chance that it is right.
         classes: The marker value that each of the K scores stands for, in rising order.
     """
 
@@ -42,7 +43,10 @@ class ScribbleResult:
 def reusable(
     init: object, images: Images, spacing: tuple[float, ...], classes: Tensor
 ) -> tuple[dict[tuple[int, ...], Scene], dict[tuple[int, ...], Draft]]:
-    """The scenes of the result `init`, and its drafts if it has the same classes."""
+    """The scenes of the result `init`, and its drafts if it has the same classes.
+
+    Neither serves once other pixels are left out.
+    """
     if init is None:
         return {}, {}
     if not isinstance(init, ScribbleResult):
@@ -53,7 +57,21 @@ def reusable(
         new.device,
         new.dtype,
     )
-    if not (alike and init._work.spacing == spacing and torch.equal(old, new)):
+    if not (alike and init._work.spacing == spacing and _agree(init._work.images, images)):
         raise ValueError("'init' is a result for other images, or for another 'spacing'")
+    if not torch.equal(_kept(init._work.images), _kept(images)):
+        return {}, {}
     same = torch.equal(init.classes, classes)
     return dict(init._work.scenes), dict(init._work.drafts) if same else {}
+
+
+def _kept(images: Images) -> Tensor:
+    everywhere = torch.ones_like(images.pixels[0], dtype=torch.bool)
+    return everywhere if images.mask is None else images.mask
+
+
+def _agree(old: Images, new: Images) -> bool:
+    """Whether they are equal at the pixels that both work on."""
+    if old.pixels.shape != new.pixels.shape:
+        return False
+    return bool(((old.pixels == new.pixels) | ~(_kept(old) & _kept(new))).all())
