@@ -193,35 +193,49 @@ def screened(image, num_regions, spacing, marked=False):
 
     It knows only narrow blanks. Wide ones are masked, and the tests compare that with cropping.
     """
-    x, own = image.detach().flatten(1), torch.arange(image[0].numel())
+    x = image.detach().flatten(1)
+
+    def grown(low, high, gap=0):
+        near = torch.maximum(low - x, x - high) <= max(gap, 2 * (high - low).max())
+        return x.where(near, math.inf).amin(1, True), x.where(near, -math.inf).amax(1, True)
+
+    def repaired(low, high, least=0):
+        beyond, width, rare = torch.maximum(low - x, x - high), (high - low).max(), x.size(1) / 50
+        lone = (beyond > 0) & torch.stack([is_lone(channel, 2 * width) for channel in x])
+        if not marked:
+            few = (beyond > 0).sum(1, keepdim=True) <= rare
+            lone &= few | (x.abs() > torch.maximum(-low, high))
+            axes = [axis for axis in range(1, image.dim()) if image.size(axis) > 1]
+            lines = sum(lone.view_as(image).all(axis, True).expand_as(image) for axis in axes)
+            lone &= (beyond > 10 * width) | (lines.flatten(1) > 0)
+        far, blank = (beyond > 0).any(0), lone.any(0)
+        scene, measured = clipped(x.where(~far, torch.nan).view_as(image)), (far & ~blank).sum()
+        labels = partition(scene, num_regions, spacing)
+        sizes = labels.flatten()[~far].bincount()
+        full = num_regions == 2 or are_distinct(scene, labels, num_regions)
+        steep = 1.2 if not measured and beyond[beyond > 0].min() > 100 * width else 2
+        if sizes.sum() - sizes.max() <= least * sizes.sum() or measured > rare * full:
+            return None
+        if (measured or not marked) and not has_outline(scene, labels, steep):
+            return None
+        values, margin = image.flatten(1), 0 if full else 100 * width
+        ends = values[:, ~far].amin(1, True) - margin, values[:, ~far].amax(1, True) + margin
+        values = values.where(~far, values.clamp(*ends)).view_as(image)
+        if not (full and blank.any()):
+            return values
+        places = ndimage.distance_transform_edt(blank.view_as(labels).cpu(), return_indices=True)[1]
+        return screened(values[(..., *torch.tensor(places))], num_regions, spacing, marked)
+
     low, high = torch.stack([core(sampled(channel)) for channel in x]).T[..., None]
+    (bottom, top), result = grown(low, high), None
     while (beyond := torch.maximum(low - x, x - high)).max() > 0:
-        gap, width, far = beyond[beyond > 0].min(), (high - low).max(), (beyond > 0).any(0)
-        if gap > 2 * width > 0:
-            lone = (beyond > 0) & torch.stack([is_lone(channel, 2 * width) for channel in x])
-            if not marked:
-                few = (beyond > 0).sum(1, keepdim=True) <= 0.02 * len(own)
-                lone &= (beyond > 10 * width) & (few | (x.abs() > torch.maximum(-low, high)))
-            blank, scene = lone.any(0), clipped(x.where(~far, torch.nan).view_as(image))
-            measured, labels = (far & ~blank).sum(), partition(scene, num_regions, spacing)
-            full = num_regions == 2 or are_distinct(scene, labels, num_regions)
-            rest = image.flatten(1)[:, ~far]
-            if (
-                labels.any()
-                and measured <= 0.02 * len(own) * full
-                and ((marked and not measured) or has_outline(scene, labels))
-            ):
-                margin = 0 if full else 100 * width
-                ends = rest.amin(1, True) - margin, rest.amax(1, True) + margin
-                if full and blank.any():
-                    holes = blank.view(labels.shape).cpu()
-                    places = ndimage.distance_transform_edt(holes, return_indices=True)[1]
-                    own = own.view(labels.shape)[tuple(torch.tensor(places))].flatten()
-                values = image.flatten(1).where(~far, image.flatten(1).clamp(*ends))
-                return values[:, own].view_as(image)
-        near = beyond <= max(gap, 2 * width)
-        low, high = x.where(near, math.inf).amin(1, True), x.where(near, -math.inf).amax(1, True)
-    return image
+        gap = beyond[beyond > 0].min()
+        if gap > 2 * (high - low).max() > 0 and (result := repaired(low, high)) is not None:
+            break
+        low, high = grown(low, high, gap)
+    bridged = (high - low).max() > 10 * (top - bottom).max() > 0
+    results = repaired(bottom, top, 0.04) if bridged else None, result, image
+    return next(result for result in results if result is not None)
 
 
 def core(values):
@@ -248,7 +262,7 @@ def are_distinct(image, labels, count):
     )
 
 
-def has_outline(image, labels):
+def has_outline(image, labels, steep):
     """NaN marks the pixels to leave out."""
     shares = torch.stack([labels == k for k in labels.unique()]).to(image.dtype) + 0 * image[0]
     while True:
@@ -256,7 +270,9 @@ def has_outline(image, labels):
         axes = [axis for axis, size in enumerate(labels.shape) if size > 1]
         steps = [image.diff(dim=1 + axis).norm(dim=0) for axis in axes]
         cuts = [labels.diff(dim=axis).abs() > 0 for axis in axes]
-        excess = sum((s[cut] - 2 * s.nanmean()).sum() for s, cut in zip(steps, cuts, strict=True))
+        excess = sum(
+            (s[cut] - steep * s.nanmean()).sum() for s, cut in zip(steps, cuts, strict=True)
+        )
         sizes = labels[~labels.isnan()].long().bincount()
         if excess > 0 and (sizes.sum() - sizes.max()) * len(axes) >= 0.8 * sum(
             map(torch.sum, cuts)

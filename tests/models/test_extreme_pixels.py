@@ -79,6 +79,36 @@ def test_faults_in_one_channel(fault, disc, markers):
     assert iou(ScribbleSegmentation()(image[None], markers)[0] == 2, disc) > 0.98
 
 
+def test_hot_pixels_of_all_values_bridge_no_gap():
+    image = coins()
+    image[50:58, 50:58] = torch.linspace(300, 65535, 64).view(8, 8).sqrt() * 17
+    image[100:104, 50:54] = torch.logspace(3.7, 4.8, 16).view(4, 4)
+    assert iou(predict(image) > 0, predict(coins()) > 0) > 0.97
+
+
+def test_a_strip_of_no_data_beside_heights_in_metres():
+    heights = 12 * coins()
+    assert torch.equal(predict(pad(heights, (40, 0), value=-9999)), pad(predict(heights), (40, 0)))
+
+
+def test_a_white_ground_stays_a_region():
+    labels = three((64, 64))
+    assert torch.equal(predict((20.0 * labels).where(labels > 0, 200)) > 0, labels > 0)
+
+
+def test_no_data_of_three_values(disc):
+    image = noisy(disc, 0.2)
+    framed = pad(
+        pad(pad(image, (9, 0), value=-9999), (0, 9), value=65535), (0, 0, 0, 9), value=1e30
+    )
+    assert torch.equal(predict(framed), pad(predict(image), (9, 9, 0, 9)))
+
+
+def test_a_saturated_block_in_a_blurred_scene():
+    image = torch.tensor(ndimage.gaussian_filter(torch.randn(96, 96).numpy(), 3))
+    assert iou(predict(spoil(image, FAULTS["block"])) > 0, predict(image) > 0) > 0.98
+
+
 def test_faults_in_a_volume():
     truth = ball((24, 24, 24), (12, 12, 12), 7)
     image = spoil(noisy(truth, 0.1), [(np.s_[2:5, 2:5, 2:5], 65535), (np.s_[-2:], -9999)])
@@ -142,6 +172,13 @@ def test_a_small_object_is_the_scene_where_there_is_no_other(ground):
     image = ground(truth.shape).masked_fill(truth, 200)
     assert torch.equal(predict(image) > 0, truth)
     assert torch.equal(predict(spoil(image, FAULTS["block"])) > 0, truth)
+
+
+def test_a_small_blurred_object_keeps_its_size():
+    radius = torch.hypot(*(torch.tensor(np.indices((128, 128))) - 60.0))
+    found = predict(noisy(1000 * (-(radius**2) / 18).exp(), 1)) > 0
+    assert found[radius < 3.5].all()
+    assert not found[radius > 5.5].any()
 
 
 @frames

@@ -6,6 +6,7 @@ second says nothing of its pixel. Where the other pixels show no scene, the far 
 """
 
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -21,9 +22,11 @@ from pyg_ctxdiff.models.contour.threshold import partition
 from pyg_ctxdiff.nn.numerics import bound
 
 _GAP = 2  # In ranges of the scene. No value of the scene is farther from all its others.
-_FAR = 10  # In those ranges. A flat area that is nearer may well be an object.
-_CAP = 100  # In those ranges. A blank region at this distance leaves float32 digits for the scene.
+_FAR = 10  # In those ranges. A flat area that is nearer may be an object, unless it is a strip.
+_CAP = 100  # In those ranges. No object is so far, and float32 still has digits for the scene.
 _RARE = 0.02  # Of the pixels.
+_STEEP = 2.0  # How steep the outlines of a scene must be, to tell it from noise.
+_SOFT = 1.2  # The same beside blanks beyond the cap, where only mere shading is no scene.
 _REACH = 4  # In pixels. Blanks are filled in from no farther, since that would invent shapes.
 
 
@@ -66,7 +69,10 @@ def screen(image: Tensor, stack: Stack, num_regions: int = 2, *, marked: bool = 
     index = send(source, image.device)[:, None].expand(-1, image.size(1), -1)
     stack = stack.within(send(~wide, image.device)) if wide.any() else stack
     image = stack.keep(image.flatten(2).gather(2, index).view(image.shape))
-    return Screened(image, stack, send(blank, image.device))
+    # Wide blanks of one value can hide those of another.
+    image, stack, more = screen(image, stack, num_regions, marked=marked)
+    found = send(blank, image.device)
+    return Screened(image, stack, found if more is None else found.where(found != 0, more))
 
 
 def nearest(known: ndarray) -> ndarray:
@@ -91,8 +97,8 @@ def _fill(blank: ndarray, known: ndarray) -> tuple[ndarray, ndarray]:
 
 def _suspects(image: Tensor, stack: Stack) -> list[tuple[int, ndarray, ndarray]]:
     """The images with values far from a range `[C]` that surely belongs to the scene, and that."""
-    values, counts = sample(image, stack)
-    values, least, most = fetch(values, stack.min(image).flatten(1), stack.max(image).flatten(1))
+    pixels, counts = sample(image, stack)
+    values, least, most = fetch(pixels, stack.min(image).flatten(1), stack.max(image).flatten(1))
     counts = counts[:, None, None]
     values = np.sort(np.where(np.arange(values.shape[2]) < counts, values, np.inf))
     rare = (_RARE * counts).astype(int)
@@ -134,21 +140,30 @@ class _Judge:
 
     def decide(self, low: ndarray, high: ndarray) -> _Verdict | None:
         """Widen the range from gap to gap, until it holds a scene that the rest is no part of."""
-        while True:
-            beyond = [
-                np.maximum(lo - v, v - hi) for v, lo, hi in zip(self.values, low, high, strict=True)
-            ]
-            gap = min(distances.min(where=distances > 0, initial=np.inf) for distances in beyond)
-            width = float((high - low).max())
-            if gap == np.inf:
-                return None
-            if gap > _GAP * width > 0 and (verdict := self._verdict(low, high, width)):
-                return verdict
-            reach = max(gap, _GAP * width)
-            near = (v[distances <= reach] for v, distances in zip(self.values, beyond, strict=True))
-            low, high = np.array([v[[0, -1]] for v in near]).T
+        bulk, verdict = self._widened(low, high, _GAP * _width(low, high)), None
+        while (gap := self._gap(low, high)) < np.inf:
+            reach = _GAP * _width(low, high)
+            if gap > reach > 0 and (verdict := self._verdict(low, high)):
+                break
+            low, high = self._widened(low, high, max(gap, reach))
+        if _width(low, high) > _FAR * _width(*bulk) > 0:  # A few scattered values bridged the gaps.
+            return self._verdict(*bulk, least=2 * _RARE) or verdict
+        return verdict
 
-    def _verdict(self, low: ndarray, high: ndarray, width: float) -> _Verdict | None:
+    def _beyond(self, low: ndarray, high: ndarray) -> list[ndarray]:
+        ends = zip(self.values, low, high, strict=True)
+        return [np.maximum(lo - values, values - hi) for values, lo, hi in ends]
+
+    def _gap(self, low: ndarray, high: ndarray) -> float:
+        return min(d.min(where=d > 0, initial=np.inf) for d in self._beyond(low, high))
+
+    def _widened(self, low: ndarray, high: ndarray, reach: float) -> tuple[ndarray, ndarray]:
+        near = [v[d <= reach] for v, d in zip(self.values, self._beyond(low, high), strict=True)]
+        return np.array([v[0] for v in near]), np.array([v[-1] for v in near])
+
+    def _verdict(self, low: ndarray, high: ndarray, least: float = 0) -> _Verdict | None:
+        """`None` unless the range holds a scene, with objects on more than the `least` share."""
+        width = _width(low, high)
         far, blank = np.zeros_like(self.counted), np.zeros(self.stack.size, np.int8)
         rare = _RARE * self.counted.sum()
         for channel, values, lo, hi in zip(self.image, self.values, low, high, strict=True):
@@ -156,10 +171,12 @@ class _Judge:
             apart = np.diff(values, prepend=-np.inf, append=np.inf) > _GAP * width
             lone = apart[:-1] & apart[1:]
             if not self.marked:
-                lone &= np.maximum(lo - values, values - hi) > _FAR * width
                 # A wide area that is nearer to 0 than the scene is its black ground.
                 lone &= (abs(values) > max(-lo, hi)) | (outside.sum() <= rare)
             found = outside & np.isin(channel, values[lone])
+            if not self.marked:
+                distant = (channel < lo - _FAR * width) | (channel > hi + _FAR * width)
+                found &= distant | _whole_lines(found | ~self.counted)
             far, blank[found] = far | outside, np.sign(channel[found] - lo)
         measured = int((far & (blank == 0)).sum())
         if measured > rare:
@@ -168,12 +185,24 @@ class _Judge:
         scene = replace(self.stack, mask=torch.from_numpy(self.counted & ~far)[None, None])
         image = clip(scene.keep(torch.from_numpy(self.image)[None]), scene)
         labels, noise = partition(image, scene, self.num_regions)
-        if not labels.any():
+        count = int(scene.count(labels))
+        if count - int(labels[scene.mask].bincount(minlength=1).max()) <= least * count:
             return None
-        if (measured or not self.marked) and not has_outline(image, labels, scene):
+        steep = _SOFT if not measured and self._gap(low, high) > _CAP * width else _STEEP
+        if (measured or not self.marked) and not has_outline(image, labels, scene, steep):
             return None
         known = self.counted & (blank == 0)
         if self.num_regions > 2 and not are_distinct(image, labels, scene, noise, self.num_regions):
             # A region is left for the far pixels.
             return None if measured else _Verdict(far, np.zeros_like(blank), known, _CAP * width)
         return _Verdict(far, blank, known)
+
+
+def _width(low: ndarray, high: ndarray) -> float:
+    return float((high - low).max())
+
+
+def _whole_lines(mask: ndarray) -> ndarray:
+    """The pixels of the lines that the mask covers from border to border."""
+    lines = (mask.all(axis, keepdims=True) for axis in range(mask.ndim) if mask.shape[axis] > 1)
+    return reduce(np.logical_or, lines, np.zeros_like(mask))

@@ -8,17 +8,17 @@ from torch import Tensor
 
 from pyg_ctxdiff.models.contour.stack import Stack, ends, halve, one_hot
 
-_STEEP = 2.0  # The cuts through Gaussian noise are at most π / 2 times as steep as the average.
 _THICK = 0.8  # Of the pixels for each cut edge in a block of 2 a side. Specks have half of that.
 _SURE = 15  # In standard errors. The best of all thresholds finds several in pure noise.
 _FEWEST = 64  # A copy with fewer pixels could look steep by chance.
 
 
-def has_outline(image: Tensor, labels: Tensor, stack: Stack) -> bool:
-    """Whether one image is steep at the borders between its regions, at some resolution."""
+def has_outline(image: Tensor, labels: Tensor, stack: Stack, steep: float) -> bool:
+    """Whether, at some resolution, one image is `steep` times as steep at the borders between its
+    regions as on average. That ratio is 1 for shading, and up to π / 2 for Gaussian noise."""
     regions = one_hot(labels, int(labels.max()) + 1).to(image.dtype)
     while True:
-        if _is_steep(image, regions.max(1, keepdim=True).indices, stack):
+        if _is_steep(image, regions.max(1, keepdim=True).indices, stack, steep):
             return True
         axes = stack.axes(2)
         (image, _), (regions, stack) = halve(image, stack, axes), halve(regions, stack, axes)
@@ -36,7 +36,7 @@ def are_distinct(image: Tensor, labels: Tensor, stack: Stack, noise: Tensor, cou
     )
 
 
-def _is_steep(image: Tensor, labels: Tensor, stack: Stack) -> bool:
+def _is_steep(image: Tensor, labels: Tensor, stack: Stack, steep: float) -> bool:
     cuts, across, expected = 0.0, 0.0, 0.0
     for axis in stack.axes(2):
         pairs, steps = stack.pairs(axis), image.diff(dim=axis).norm(dim=1, keepdim=True)
@@ -46,4 +46,4 @@ def _is_steep(image: Tensor, labels: Tensor, stack: Stack) -> bool:
         expected += count * float(pairs.sum(steps) / pairs.count(steps).clamp(min=1))
     sizes = stack.sum(one_hot(labels, int(labels.max()) + 1))
     objects = float(sizes.sum() - sizes.max())
-    return across > _STEEP * expected and objects * len(stack.axes(2)) >= _THICK * cuts
+    return across > steep * expected and objects * len(stack.axes(2)) >= _THICK * cuts

@@ -74,7 +74,8 @@ class Grid:
 
 def plan(stack: Stack) -> list[Grid]:
     """The levels, from the full size down. An axis of thick slices waits for the others."""
-    grids, size, spacing = [], tuple(stack.size), stack.spacing
+    grids: list[Grid] = []
+    size, spacing = tuple(stack.size), stack.spacing
     parts = None if stack.mask is None else connected_parts(stack.mask)
     while True:
         axes = list(zip(size, spacing, strict=True))
