@@ -299,7 +299,7 @@ def clipped(image):
 
 
 def grey_level(image):
-    small = image
+    small = image.detach()
     while small[0].numel() > 8192:
         small = torch.stack([halved(channel) for channel in small])
     colours = small[:, ~small[0].isnan()].T

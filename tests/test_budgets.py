@@ -23,7 +23,7 @@ BUDGETS = {
     "Label propagation": (2900, 20, 1250),
     "ConsistentDiffusivity": (3400, 17, None),
     "PointCloudTransformer": (3000, 6, 600),
-    "ChanVese": (1100, 8, 450),
+    "ChanVese": (1100, 7, 450),
     "ContextDiffusionConv": (150, 1, None),
     "OffsetAttentionConv": (90, 1, None),
     "AnisotropicLaplacian": (25, 1, None),

@@ -69,14 +69,6 @@ def test_its_gradient_follows_the_guide(hot):
     torch.testing.assert_close(*grads)
 
 
-def test_the_gradient_of_a_colour_image_is_exact():
-    image = torch.stack([noisy(c * ball((6, 7), (3, 3), 2.5)) for c in (1, -0.5)]).double()
-    model = ChanVese(num_steps=2, tol=0, lambda1=0.2, lambda2=0.2)
-    assert torch.autograd.gradcheck(model, image[None].requires_grad_(), nondet_tol=1e-12)
-    grey = image[:1].expand(1, 3, 6, 7).clone().requires_grad_()  # Two eigenvalues are equal.
-    assert torch.autograd.grad(model(grey).sum(), grey)[0].isfinite().all()
-
-
 @pytest.mark.parametrize("init", [None, "ball", "box", "checkerboard"])
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_moving_disc_stays_inside_whether_bright_or_dark(init, sign):

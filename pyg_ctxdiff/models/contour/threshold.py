@@ -14,7 +14,6 @@ from pyg_ctxdiff.ops.steps import add_counts_
 
 _BINS = 128
 _RESOLUTIONS = 5
-_TIE = 1e-6  # Eigenvalues that differ by less, as a share of the largest, count as equal.
 _COST_OF_A_CUT = 2.0  # In variances of the noise. Splitting pure noise gains about 0.64.
 
 
@@ -45,23 +44,14 @@ def _principal_component(image: Tensor, stack: Stack) -> Tensor:
     """The image along the colour that varies most once noise is averaged out, towards bright."""
     if image.size(1) == 1:
         return image
-    coarse = image
+    coarse = image.detach()
     while math.prod(stack.size) > SAMPLE:
         coarse, stack = halve(coarse, stack, stack.axes(2))
     mean = stack.sum(coarse.double()) / stack.count(coarse).clamp(min=1)
     centred = stack.keep(coarse - mean).flatten(2)
-    colour = _first_eigenvector(centred @ centred.mT).view(mean.shape)
+    colour = torch.linalg.eigh(centred @ centred.mT).eigenvectors[..., -1].view(mean.shape)
     colour = colour.where(colour.sum(1, keepdim=True) >= 0, -colour)
     return (image * colour.to(image.dtype)).sum(1, keepdim=True)
-
-
-def _first_eigenvector(matrix: Tensor) -> Tensor:
-    """The gradient of `eigh` is NaN once any two eigenvalues are equal, so this has its own."""
-    values, vectors = torch.linalg.eigh(matrix.detach())
-    first, gaps = vectors[..., -1:], values[..., -1:] - values
-    inverse = gaps.reciprocal().where(gaps > _TIE * values[..., -1:], 0)
-    change = vectors.mT @ (matrix - matrix.detach()) @ first
-    return first + vectors @ (inverse[..., None] * change)
 
 
 @torch.no_grad()
