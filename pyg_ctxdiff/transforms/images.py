@@ -8,7 +8,6 @@ from torch_geometric.data import Batch, Data
 
 from pyg_ctxdiff._checks import check_data, check_tensor, from_array
 from pyg_ctxdiff._features import widen
-from pyg_ctxdiff.exceptions import InputWarning, warn
 from pyg_ctxdiff.graph.grid import check_shapes, grid_graph
 from pyg_ctxdiff.models.contour.images import intensities
 from pyg_ctxdiff.models.scribbles.features import edge_contrast
@@ -29,7 +28,7 @@ def from_image(
             to [0, 1].
         mask: A value a pixel, which becomes `y` `[pixels]`.
         channel_axis: The axis of the channels: 0 in torchvision, −1 in scikit-image. Without one,
-            three axes make a volume, with a warning if the last has 3 or 4 entries.
+            three axes make a volume, and are refused if the last has 3 or 4 entries.
         edges: Add the `grid_graph` and each pixel's indices as `pos`, for other layers or for
             networkx. The contour layers need only `grid_shape`.
         contrast: Add the edges, and as `edge_weight` the weights of `ScribbleSegmentation`: about
@@ -43,10 +42,9 @@ def from_image(
     if channel_axis is not None and channel_axis not in range(-image.dim(), image.dim()):
         raise ValueError(f"'channel_axis' is {channel_axis!r}, but 'image' has {image.dim()} axes")
     if channel_axis is None and image.shape[2:] in ((3,), (4,)):
-        warn(
-            f"'image' of shape {list(image.shape)} is read as a volume. For a colour image, pass "
-            "channel_axis=-1. If it is a volume, pass image[..., None] with channel_axis=-1",
-            InputWarning,
+        raise ValueError(
+            f"'image' of shape {list(image.shape)} could be a colour image. If it is, pass "
+            "channel_axis=-1. If it is a volume, pass image[..., None] with channel_axis=-1"
         )
     image = image[..., None] if channel_axis is None else image.movedim(channel_axis, -1)
     size = image.shape[:-1]

@@ -3,7 +3,6 @@ import pytest
 import torch
 from torch_geometric.data import Batch
 
-from pyg_ctxdiff.exceptions import InputWarning
 from pyg_ctxdiff.models import ChanVese
 from pyg_ctxdiff.transforms import from_image, to_image
 from tests.reference_contour import grid
@@ -51,7 +50,7 @@ def test_a_masked_image_is_refused():
 @pytest.mark.filterwarnings("error")
 def test_a_colour_image_without_its_axis_warns():
     photo = np.ones((6, 5, 3))
-    with pytest.warns(InputWarning, match="channel_axis=-1"):
+    with pytest.raises(ValueError, match="channel_axis=-1"):
         assert from_image(photo).grid_shape.tolist() == [[6, 5, 3]]
     assert from_image(photo[..., None], channel_axis=-1).grid_shape.tolist() == [[6, 5, 3]]
     assert from_image(photo[0]).grid_shape.tolist() == [[5, 3]]

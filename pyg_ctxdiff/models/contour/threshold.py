@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from pyg_ctxdiff._waits import fetch, send
 from pyg_ctxdiff.models.contour.levels import SAMPLE, noise_level
 from pyg_ctxdiff.models.contour.stack import Stack, ends, halve
+from pyg_ctxdiff.nn.diffusion.metric.linalg import eigh
 from pyg_ctxdiff.ops.steps import add_counts_
 
 _BINS = 128
@@ -49,7 +50,7 @@ def _principal_component(image: Tensor, stack: Stack) -> Tensor:
         coarse, stack = halve(coarse, stack, stack.axes(2))
     mean = stack.sum(coarse.double()) / stack.count(coarse).clamp(min=1)
     centred = stack.keep(coarse - mean).flatten(2)
-    colour = torch.linalg.eigh(centred @ centred.mT).eigenvectors[..., -1].view(mean.shape)
+    colour = eigh(centred @ centred.mT)[1][..., -1].view(mean.shape)
     colour = colour.where(colour.sum(1, keepdim=True) >= 0, -colour)
     return (image * colour.to(image.dtype)).sum(1, keepdim=True)
 
@@ -100,7 +101,8 @@ def _splits(levels: list[tuple[Tensor, Stack]]) -> tuple[Tensor, Tensor, Tensor]
 
     counts, opened = tables[..., 1:].unflatten(2, (-1, _BINS)).unbind(1)
     number, low, width = torch.arange(_BINS, device=like.device), low.flatten(2), width.flatten(2)
-    counts, total = counts.double(), counts.sum(2, keepdim=True).clamp_(min=1)
+    # The running sums are of integers: on CUDA, deterministic mode may refuse those of floats.
+    total = counts.sum(2, keepdim=True).clamp_(min=1).double()
     share, moment = counts.cumsum(2) / total, (counts * number).cumsum(2) * (width / total)
     gain = (moment[..., -1:] * share - moment).square() / (share * (1 - share)).clamp(min=1e-300)
     return gain, opened.cumsum(2), (low + width * (number + 0.5)).to(like.dtype)

@@ -10,6 +10,7 @@ from pyg_ctxdiff.models.contour.extremes import screen
 from pyg_ctxdiff.models.contour.levels import clip
 from pyg_ctxdiff.models.contour.stack import Stack
 from pyg_ctxdiff.models.scribbles.pyramid import Grid, copies, plan
+from pyg_ctxdiff.nn.diffusion.metric.linalg import eigh
 
 _MOST_CHANNELS = 8
 _RIDGE = 0.002  # Of the largest variance, for three channels. Many channels are hardly whitened.
@@ -78,11 +79,11 @@ def _whitening(image: Tensor, stack: Stack) -> Tensor:
     rows = image.flatten(2)
     spread = channel_variances(image, stack).sqrt()
     standard = divided(rows, spread)
-    variances, principal = torch.linalg.eigh(standard @ standard.mT)
+    variances, principal = eigh(standard @ standard.mT)
     mixing, channels = divided(principal[..., -_MOST_CHANNELS:], spread).mT, rank(variances)
     image = (mixing @ rows).unflatten(2, image.shape[2:])
     steps = torch.cat([step.flatten(2) for step in _steps(image, stack)], dim=2)
-    variances, directions = torch.linalg.eigh(steps @ steps.mT)
+    variances, directions = eigh(steps @ steps.mT)
     ridge = _RIDGE / 3**2 * variances[:, -1:] * channels**2
     return divided(directions.mT, (variances + ridge).sqrt()) @ mixing
 
