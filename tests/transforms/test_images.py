@@ -48,10 +48,10 @@ def test_a_masked_image_is_refused():
 
 
 @pytest.mark.filterwarnings("error")
-def test_a_colour_image_without_its_axis_warns():
+def test_a_colour_image_without_its_axis_is_refused():
     photo = np.ones((6, 5, 3))
     with pytest.raises(ValueError, match="channel_axis=-1"):
-        assert from_image(photo).grid_shape.tolist() == [[6, 5, 3]]
+        from_image(photo)
     assert from_image(photo[..., None], channel_axis=-1).grid_shape.tolist() == [[6, 5, 3]]
     assert from_image(photo[0]).grid_shape.tolist() == [[5, 3]]
 
