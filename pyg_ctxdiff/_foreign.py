@@ -61,15 +61,13 @@ def split_like(batch: Batch, models: Mapping[str, str]) -> None:
     batch._inc_dict = batch._inc_dict | dict.fromkeys(models)
 
 
-def is_in_checkpoint(metadata: Mapping[str, Any]) -> bool:
-    """Whether the `state_dict` that is being loaded was saved with a module that left no key.
+def how_it_loads() -> tuple[bool, bool]:
+    """Whether the `state_dict` that is being loaded lists its modules, and whether that is strict.
 
-    `metadata` is what it notes of the module. A plain dictionary notes nothing of any module, and
-    is taken for whole if it is loaded strictly. torch tells a module neither of these two facts.
+    A plain dictionary has lost that list. torch tells a module neither of the two.
     """
     call = _arguments_of(Module.load_state_dict)
-    whole = call.get("strict", True) and not hasattr(call.get("state_dict"), "_metadata")
-    return "version" in metadata or whole
+    return hasattr(call.get("state_dict"), "_metadata"), call.get("strict", True)
 
 
 def is_copied_by_to_hetero(module: Module) -> bool:

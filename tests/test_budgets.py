@@ -16,7 +16,7 @@ from tests import graphs
 # name: launches, waits, and launches with Triton
 BUDGETS = {
     "10 isotropic steps": (100, 1, 30),
-    "10 plain steps": (900, 1, None),
+    "10 plain steps": (1400, 1, None),
     "10 plain steps, fixed sigma": (300, 1, 40),
     "10 smooth steps, fixed sigma": (600, 1, 80),
     "OffsetAttention": (65, 1, 40),

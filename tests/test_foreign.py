@@ -84,3 +84,12 @@ def test_batched_gradients_are_seen(batched):
     (y := x * 2).register_hook(lambda grad: seen.append(_foreign.is_batched(grad)))
     torch.autograd.grad(y, x, torch.eye(2) if batched else torch.ones(2), is_grads_batched=batched)
     assert seen == [batched]
+
+
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize("plain", [False, True])
+def test_the_kind_of_a_load_is_seen(plain, strict):
+    model, seen = torch.nn.Sequential(torch.nn.Identity()), []
+    model[0].register_load_state_dict_pre_hook(lambda *_: seen.append(_foreign.how_it_loads()))
+    model.load_state_dict({} if plain else model.state_dict(), strict=strict)
+    assert seen == [(not plain, strict)]

@@ -7,6 +7,9 @@ from pyg_ctxdiff import ops
 from pyg_ctxdiff.graph import Graph
 from pyg_ctxdiff.graph.derived import gathering
 from pyg_ctxdiff.graph.halo import reduced
+from pyg_ctxdiff.nn.numerics import safe_sqrt
+
+_CAP = 200
 
 
 class Scale:
@@ -35,18 +38,27 @@ class Scale:
         x = x - self._mean(x, ones)
         return x * _inverse_root(self._mean(x.square().mean(1, keepdim=True), ones))
 
-    def per_typical_difference(self, sqdist: Tensor) -> tuple[Tensor, Tensor]:
+    def per_typical_difference(self, sqdist: Tensor, robust: bool = False) -> tuple[Tensor, Tensor]:
         """One over the root of the mean of `sqdist` `[E]`, loops aside; and `sqdist` in that unit.
 
-        The first broadcasts to `[N, 1]`.
+        The first broadcasts to `[N, 1]`. If `robust`, a few huge values count only up to a cap.
         """
         source, target = self._graph.edge_index
-        terms = sqdist, (source != target).to(sqdist)
+        counted, capped = (source != target).to(sqdist), sqdist
+        if robust:  # A mean of fourth roots hardly sees the huge values.
+            usual = self._over_edges(safe_sqrt(safe_sqrt(sqdist)), counted).square().square()
+            capped = sqdist.minimum(_CAP * self._on_edges(usual))
+        unit = _inverse_root(self._over_edges(capped, counted))
+        return unit, sqdist * self._on_edges(unit.square())
+
+    def _over_edges(self, values: Tensor, counted: Tensor) -> Tensor:
+        """Each graph's mean: one number, or `[N, 1]` if there are several graphs or processes."""
         if self._heads is None and self._graph.halo is None:
-            unit = _inverse_root(self._held(sqdist).sum() / terms[1].sum().clamp(min=1))
-            return unit, sqdist * unit.square()
-        unit = _inverse_root(self._mean(*(ops.edge_sum(t, self._graph)[:, None] for t in terms)))
-        return unit, sqdist * unit[:, 0].square().index_select(0, target)
+            return self._held(values).sum() / counted.sum().clamp(min=1)
+        return self._mean(*(ops.edge_sum(t, self._graph)[:, None] for t in (values, counted)))
+
+    def _on_edges(self, mean: Tensor) -> Tensor:
+        return mean[:, 0].index_select(0, self._graph.edge_index[1]) if mean.dim() else mean
 
     def _held(self, values: Tensor) -> Tensor:
         return values.detach() if self._constant else values

@@ -90,7 +90,7 @@ class TMDLayer(VersionedDefaults, Flux, SquaredDistance):
     ) -> None:
         super().__init__(fuse)
         self.in_channels = check_count("in_channels", in_channels)
-        self.relative, self._open_eps = isinstance(eps, str), eps is _AUTO
+        self.relative, self._has_open_options = isinstance(eps, str), eps is _AUTO
         if self.relative and eps != _AUTO:
             raise ValueError(f"'eps' must be a number or 'auto' (got {eps!r})")
         self.eps = eps = _EPS if self.relative else check_positive("eps", eps)
@@ -181,7 +181,7 @@ class TMDLayer(VersionedDefaults, Flux, SquaredDistance):
             )
 
     def _apply_defaults(self) -> None:
-        if self._open_eps:
+        if self._has_open_options:
             self.relative = self._defaults > 1
 
     def __repr__(self) -> str:

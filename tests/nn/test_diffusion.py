@@ -230,3 +230,23 @@ def test_a_subclass_that_redefines_the_message_is_not_bypassed(problem):
     for layer in (Doubled(), Fused()):
         assert_close(layer(*problem), 2 * ref.laplacian(*problem))
     assert Fused().uses_kernels
+
+
+@pytest.mark.parametrize("outlier", [10, -9999])
+def test_an_outlier_does_not_open_the_borders(outlier):
+    pos = torch.rand(1000, 2)
+    step, edges = (pos[:, :1] > 0.5).float(), nn.KNNAffinity(10)(pos)
+    f = step + 0.1 * torch.randn(1000, 1)
+    f[0] = outlier
+    assert (nn.ContextDiffusion(num_steps=20)(f, *edges) - step)[1:].square().mean().sqrt() < 0.025
+
+
+def test_the_robust_width_equals_its_equation():
+    f, edges = torch.randn(200, 2, dtype=torch.float64), graphs.path(200)
+    f[7] = 300
+    squares = (f.requires_grad_()[edges[0]] - f[edges[1]]).square().sum(1)
+    capped = squares.minimum(200 * squares.pow(0.25).mean() ** 4)
+    assert (capped < squares).sum() == 4
+    results = nn.PlainDiffusivity("robust")(f, edges), (-squares / (4 * capped.mean())).exp()
+    assert_close(*results)
+    assert_close(*(torch.autograd.grad(q.sum(), f) for q in results))

@@ -109,6 +109,7 @@ def test_a_stored_checkpoint_gives_its_stored_output(name, device):
     assert_close(module(*stored["in"]), stored["out"], atol=1e-4, rtol=1e-3)
 
 
+@pytest.mark.filterwarnings("ignore:This plain dictionary")
 @pytest.mark.parametrize("name", MODULES)
 @pytest.mark.parametrize("form", [lambda state: state, dict], ids=["as saved", "plain"])
 def test_a_checkpoint_brings_its_defaults_along(name, form, device):
@@ -124,11 +125,30 @@ def test_a_checkpoint_brings_its_defaults_along(name, form, device):
     assert_close(module(*stored["in"]), expected)
 
 
+@pytest.mark.filterwarnings("ignore:This plain dictionary")
 @pytest.mark.parametrize(("form", "strict"), [(lambda state: state, True), (dict, False)])
 def test_a_checkpoint_of_other_layers_leaves_the_defaults(form, strict):
     model = Net(nn.ContextDiffusion())
     model.load_state_dict(form(Net(None).state_dict()), strict=strict)
     assert model.layer.diffusivity.relative
+
+
+@pytest.mark.parametrize(
+    ("strict", "taken"), [(True, "takes the defaults of"), (False, "keeps its")]
+)
+def test_a_dictionary_that_does_not_tell_its_version_is_named(strict, taken):
+    model = Net(nn.ContextDiffusion())
+    with pytest.warns(UserWarning, match=f"no 'layer._extra_state', so ContextDiffusion {taken}"):
+        model.load_state_dict(dict(model.named_parameters()), strict=strict)
+
+
+def test_checkpoints_can_be_averaged():
+    layer, state = nn.TMDLayer(4), nn.TMDLayer(4).state_dict()
+    for key, value in layer.state_dict().items():
+        state[key] += value
+        state[key] /= 2
+    layer.load_state_dict(state)
+    assert layer.relative
 
 
 def test_a_checkpoint_from_a_later_version_is_refused():

@@ -118,7 +118,7 @@ class PointCloudTransformer(VersionedDefaults):
         self.mixer = check_choice("mixer", mixer, ("attention", "tmd"))
         if isinstance(radius, str) and radius != _AUTO:
             raise ValueError(f"'radius' must be a number, 'auto' or None (got {radius!r})")
-        self.relative, self._open_radius = (
+        self.relative, self._has_open_options = (
             radius in (_AUTO, None),
             radius is _AUTO or radius is None,
         )
@@ -229,5 +229,5 @@ class PointCloudTransformer(VersionedDefaults):
         return prepare_for(pos, edges)
 
     def _apply_defaults(self) -> None:
-        if self._open_radius:
+        if self._has_open_options:
             self.relative = self._defaults > 1

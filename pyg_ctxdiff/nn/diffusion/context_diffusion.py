@@ -32,7 +32,7 @@ from pyg_ctxdiff.nn.diffusion.substeps import plan_substeps
 from pyg_ctxdiff.nn.messages import Flux
 from pyg_ctxdiff.ops.steps import diffusion_step
 
-_PLAIN, _AUTO = Default("plain"), Default("auto")
+_PLAIN, _ROBUST = Default("plain"), Default("robust")
 
 
 class ContextDiffusion(VersionedDefaults, Flux):
@@ -53,7 +53,7 @@ class ContextDiffusion(VersionedDefaults, Flux):
     through all steps, to `f`, `edge_weight` and any parameters, and keep that memory for each step
     unless `checkpoint` is set.
 
-    Paper: https://arxiv.org/abs/1602.06439. The substeps and `sigma="auto"` are ours.
+    Paper: https://arxiv.org/abs/1602.06439. The substeps and the measured σ are ours.
 
     Args:
         diffusivity: The function q: `"plain"`, `"smooth"`, `"local_match"`, a module that maps
@@ -61,7 +61,8 @@ class ContextDiffusion(VersionedDefaults, Flux):
         num_steps: The number of steps, T.
         step_size: The length of a step, δ. At 1, neighbours could swap their values for ever.
         sigma: The `sigma` of a diffusivity given by name. `"auto"` follows the differences in each
-            graph of `batch`. A number is in the units of `f`, and warns if it closes the edges.
+            graph of `batch`, and `"robust"` does so without the few largest. A number is in the
+            units of `f`, and warns if it closes the edges.
         teleport: The share α of the start that each step mixes back in, so that any number of
             steps keeps some of a node's own values.
         update_every: Recompute q every so many steps. With `None` it is computed once, and the
@@ -91,7 +92,7 @@ class ContextDiffusion(VersionedDefaults, Flux):
         *,
         num_steps: int = 10,
         step_size: float = 0.5,
-        sigma: float | str = _AUTO,
+        sigma: float | str = _ROBUST,
         teleport: float = 0.0,
         update_every: int | None = 1,
         consistent: ConsistentDiffusivity | None = None,
@@ -102,12 +103,13 @@ class ContextDiffusion(VersionedDefaults, Flux):
     ) -> None:
         super().__init__(fuse)
         self.diffusivity = resolve_diffusivity(
-            diffusivity, sigma, chosen=sigma is not _AUTO, learn_sigma=learn_sigma, fuse=fuse
+            diffusivity, sigma, chosen=sigma is not _ROBUST, learn_sigma=learn_sigma, fuse=fuse
         )
-        self._open_sigma = isinstance(diffusivity, str) and sigma is _AUTO
+        self._open_sigma = isinstance(diffusivity, str) and sigma is _ROBUST
         # Version 1 had no diffusivity by default, and refused these two options without one.
         is_open = diffusivity is _PLAIN and not learn_sigma and consistent is None
         self._open_diffusivity = (self.diffusivity,) if is_open else ()
+        self._has_open_options = is_open or self._open_sigma
         warn_unused("without a diffusivity", update_every=diffusivity is None and update_every != 1)
         self.consistent = check_consistent(consistent, self.diffusivity)
         self.num_steps = check_count("num_steps", num_steps, minimum=0)
@@ -241,7 +243,7 @@ class ContextDiffusion(VersionedDefaults, Flux):
         for diffusivity in self._open_diffusivity:
             self.diffusivity = None if self._defaults == 1 else diffusivity
         if self._open_sigma and isinstance(self.diffusivity, Diffusivity):
-            self.diffusivity._set_sigma(1.0 if self._defaults == 1 else _AUTO)
+            self.diffusivity._set_sigma(1.0 if self._defaults == 1 else _ROBUST)
 
     def _reset_step_size(self) -> None:
         if self.step_logit is not None:

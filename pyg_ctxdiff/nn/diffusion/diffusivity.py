@@ -28,7 +28,7 @@ class Diffusivity(SquaredDistance):
 
     Args:
         sigma: The difference in `f` at which an edge starts to close. `"auto"` stands for 2, with
-            `relative`.
+            `relative`. So does `"robust"`, and a few huge differences then do not set the scale.
         relative: Count `sigma` in typical differences: the root mean square across the edges of
             each graph of `batch`, loops aside. Then the units and the width of `f` do not matter.
         learn_sigma: Make `sigma` the start of a trained parameter.
@@ -58,7 +58,8 @@ class Diffusivity(SquaredDistance):
         self.reset_parameters()
 
     def _set_sigma(self, sigma: float | str, relative: bool = False) -> None:
-        self.relative = check_sigma(sigma) == "auto" or relative
+        self.relative = isinstance(check_sigma(sigma), str) or relative
+        self._robust = sigma == "robust"
         self._sigma = _AUTO if isinstance(sigma, str) else float(sigma)
 
     def reset_parameters(self) -> None:
@@ -89,7 +90,7 @@ class Diffusivity(SquaredDistance):
         x = x if scale is None else scale.in_range(x)
         sqdist = self.edge_updater(graph, x=x)
         if scale is not None:
-            unit, sqdist = scale.per_typical_difference(sqdist)
+            unit, sqdist = scale.per_typical_difference(sqdist, self._robust)
             x = x * unit
         return self.from_similarity(gaussian(sqdist, self.sigma), x, graph).to(f.dtype)
 

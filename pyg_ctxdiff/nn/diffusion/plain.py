@@ -13,7 +13,7 @@ class PlainDiffusivity(Diffusivity):
     The formula is ours, after Kim et al. (ICCV 2015), https://arxiv.org/abs/1602.06439.
 
     Args:
-        sigma: The difference in `f` at which an edge starts to close, or `"auto"`.
+        sigma: The difference in `f` at which an edge starts to close, `"auto"` or `"robust"`.
         relative: Count `sigma` in typical differences, as `Diffusivity` says.
         learn_sigma: Make `sigma` the start of a trained parameter.
         fuse: Use compiled kernels that save memory. With `False`, `edge_update` is called.

@@ -23,7 +23,7 @@ class SmoothDiffusivity(Diffusivity):
     The formula is ours, after Kim et al. (ICCV 2015), https://arxiv.org/abs/1602.06439.
 
     Args:
-        sigma: The difference in `f` at which an edge starts to close, or `"auto"`.
+        sigma: The difference in `f` at which an edge starts to close, `"auto"` or `"robust"`.
         relative: Count `sigma` in typical differences, as `Diffusivity` says.
         learn_sigma: Make `sigma` the start of a trained parameter.
         fuse: Use compiled kernels for q(i, j). With `False`, `edge_update` is called.

@@ -18,8 +18,8 @@ _CLOSED = 1e-4  # A mean similarity below this moves next to nothing.
 
 def check_sigma(sigma: Any) -> float | str:
     if isinstance(sigma, str):
-        if sigma != "auto":
-            raise ValueError(f"'sigma' must be a number or 'auto' (got {sigma!r})")
+        if sigma not in ("auto", "robust"):
+            raise ValueError(f"'sigma' must be a number, 'auto' or 'robust' (got {sigma!r})")
         return sigma
     if not 1e-15 <= check_positive("sigma", sigma) <= 1e15:
         raise ValueError(f"'sigma' must lie between 1e-15 and 1e15 (got {sigma}); rescale 'f'")
