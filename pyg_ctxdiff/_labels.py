@@ -13,7 +13,7 @@ from pyg_ctxdiff.exceptions import InputWarning, warn
 
 # What a missing value turns into as text. The first never name a class, and the others might.
 _PRINTED_GAPS = ("nan", "NaN", "<NA>", "NaT")
-_POSSIBLE_GAPS = ("None", "null", "NULL", "NA", "N/A", "n/a", "#N/A", "?")
+POSSIBLE_GAPS = ("None", "null", "NULL", "NA", "N/A", "n/a", "#N/A", "?")
 _WHOLE = re.compile(r"(-?\d+)(?:\.0+)?")
 
 
@@ -84,7 +84,7 @@ def _markers(name: str, present: Counter, size: int, dtype: str, known: set | No
     has_gaps = present.total() < size
     for value in others - (known or set()):
         wrapped = _is_wrapped(value, dtype, others)
-        if (wrapped or _key(value) in _POSSIBLE_GAPS) and (
+        if (wrapped or tidy(value) in POSSIBLE_GAPS) and (
             not (has_gaps or minus) or 2 * present[value] > size
         ):
             origin = f"-1 becomes in {dtype}" if wrapped else "a missing value becomes as text"
@@ -104,7 +104,7 @@ def _markers(name: str, present: Counter, size: int, dtype: str, known: set | No
                 InputWarning,
             )
         return []
-    if has_gaps and 2 * sum(map(present.get, minus)) <= size:  # type: ignore[arg-type]
+    if has_gaps and 2 * sum(map(present.get, minus)) <= present.total():  # type: ignore[arg-type]
         return []
     if has_gaps:
         warn(
@@ -140,7 +140,7 @@ def _spellings(name: str, present: Counter, known: set) -> dict[str, str]:
     spelling = {}
     for text in texts:
         spelling[text] = usual = text if text in known else first.setdefault(_folded(text), text)
-        if _key(usual) != _key(text):
+        if tidy(usual) != tidy(text):
             raise ValueError(
                 f"'{name}' has the label {text!r} beside {usual!r}. If they are one class, spell "
                 "them alike; if they are two, number the classes, or give them unlike names"
@@ -148,7 +148,8 @@ def _spellings(name: str, present: Counter, known: set) -> dict[str, str]:
     return spelling
 
 
-def _key(value: Any) -> Any:
+def tidy(value: Any) -> Any:
+    """A text without the differences that nobody sees. Any other value stays."""
     if not isinstance(value, str):
         return value
     visible = re.sub("[\u200b\ufeff]", "", unicodedata.normalize("NFC", value))
@@ -156,7 +157,7 @@ def _key(value: Any) -> Any:
 
 
 def _folded(text: str) -> str:
-    whole = _WHOLE.fullmatch(key := _key(text))
+    whole = _WHOLE.fullmatch(key := tidy(text))
     return whole[1] if whole else key.casefold()
 
 

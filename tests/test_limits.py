@@ -57,10 +57,18 @@ def test_sizes_that_cannot_fit_are_refused_under_a_cap_on_memory():
 def test_the_estimator_refuses_too_many_classes_before_it_builds_the_graph(count, monkeypatch):
     from pyg_ctxdiff.estimator import ContextDiffusionClassifier
 
-    monkeypatch.delattr("pyg_ctxdiff.estimator.layout.build_graph")
+    monkeypatch.delattr("pyg_ctxdiff.estimator.layout.Layout.place")
     rows = np.arange(60_000)
     with pytest.raises(ValueError, match=f"60,000 nodes have scores for {count:,} classes"):
         ContextDiffusionClassifier().fit(rows[:, None], np.where(rows < count, rows, -1))
+
+
+def test_predict_refuses_too_many_rows_for_its_classes():
+    from pyg_ctxdiff.estimator import ContextDiffusionClassifier
+
+    model = ContextDiffusionClassifier().fit(np.arange(600.0)[:, None], np.arange(600))
+    with pytest.raises(ValueError, match="1,000,000 nodes have scores for 600 classes"):
+        model.predict(np.zeros((10**6, 1)))
 
 
 @pytest.mark.parametrize("name", ["graph alone", "features", "KNNAffinity", "grid_graph"])

@@ -6,9 +6,10 @@ import numpy as np
 import torch
 
 from pyg_ctxdiff._checks import check_count
-from pyg_ctxdiff.estimator.layout import Layout, read_rows
+from pyg_ctxdiff.estimator.layout import Layout
 from pyg_ctxdiff.estimator.loop import fill_up
-from pyg_ctxdiff.estimator.solver import Solver
+from pyg_ctxdiff.estimator.rows import read_rows
+from pyg_ctxdiff.estimator.solver import Request, Solver
 from pyg_ctxdiff.models import choose_nodes
 
 
@@ -33,12 +34,13 @@ def choose_rows(
         [1, 4]
     """
     n, layout = check_count("n", n, minimum=0), Layout(affinity, n_neighbors, metric)
-    rows = read_rows(X, layout.precomputed)
+    rows, schema = read_rows(X, layout.precomputed)
     free = np.ones(rows.shape[0], bool)
-    points = layout.points(rows, free)
+    unlabelled = Request(np.empty(0), np.full(len(free), -1), free.astype(float), None, {})
+    num_classes = min(n // 2, 100)  # A guess, which only sets the metric's width and the wider k.
+    coded = None if schema is None else schema.coded
+    points, space, graph = layout.place(rows, coded, unlabelled, num_classes, device)
     if n == 0 or len(points.rows) == 0:
         return fill_up(points.rows[:0], free, n)
-    num_classes = min(n // 2, 100)  # A guess, which only sets the metric's width and the wider k.
-    space, graph = layout.graph(rows, points, np.full(len(points.rows), -1), num_classes, device)
     on = Solver(graph, space, rows.dtype, device)
     return fill_up(points.rows[choose_nodes(on.graph, n, on.weight, x=on.x).cpu().numpy()], free, n)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, issparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
@@ -14,14 +14,17 @@ from pyg_ctxdiff import exceptions
 from pyg_ctxdiff._checks import check_count, check_scores
 from pyg_ctxdiff.estimator import targets
 from pyg_ctxdiff.estimator.edits import edit, read_row_numbers
-from pyg_ctxdiff.estimator.layout import Layout, read_rows
+from pyg_ctxdiff.estimator.layout import Layout
 from pyg_ctxdiff.estimator.loop import Loop
 from pyg_ctxdiff.estimator.mistakes import check_marker_is_no_class
-from pyg_ctxdiff.estimator.points import Points, fingerprints, look_up
+from pyg_ctxdiff.estimator.points import Points, fingerprints
+from pyg_ctxdiff.estimator.rows import as_container, read_new_rows, read_rows
 from pyg_ctxdiff.estimator.scoring import Scorer
 from pyg_ctxdiff.estimator.solver import Request, Solver, is_by_class, read_prior
 from pyg_ctxdiff.estimator.space import Space
 from pyg_ctxdiff.estimator.stored import VERSION, upgrade
+from pyg_ctxdiff.estimator.tables.metric import TableMetric
+from pyg_ctxdiff.estimator.tables.schema import Schema
 from pyg_ctxdiff.exceptions import warn
 from pyg_ctxdiff.models import ContextLabelPropagation, PropagationResult
 
@@ -38,6 +41,7 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
     It chooses how to compare the rows, and joins each to its nearest ones. Where the features also
     predict the classes directly, as embeddings do, it adds that prediction. The manual's page on
     label propagation has the rules. Sparse rows stay sparse, and repeated rows become one node.
+    `X` may be a table as it was read, with categories, dates and gaps: see the page on tables.
     The time is mostly that of `graph.knn`, and memory is linear in the size of `X`.
 
     Mark unlabelled rows of `y` with -1, `None`, NaN or `""`. The manual's page on label
@@ -50,8 +54,9 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
         n_neighbors: The k of the graph, and of predictions for new rows.
         affinity: `"knn"`, or `"precomputed"` if `X` is your own graph: non-negative affinities
             `[N, N]`, which may be one-way. `predict` then takes those of new rows `[M, N]`.
-        metric: `"auto"`, `"euclidean"`, `"cosine"`, `"centered_cosine"`, `"standardized"` or
-            `"root"`, which compares the square roots of non-negative values such as pixels.
+        metric: `"auto"`, `"table"`, `"euclidean"`, `"cosine"`, `"centered_cosine"`,
+            `"standardized"` or `"root"`, which compares the square roots of non-negative values
+            such as pixels. Only the first two take categories.
         wide_neighbors: A second, larger k, whose affinities are averaged with the first's, or
             `None`. With `"auto"` it is 30 under the cosine metrics, if `n_neighbors` is left at
             10 and there are 60 rows a class.
@@ -80,12 +85,14 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
         label_quality_: The chance that a row's given label is right, or NaN if it has none. It
             comes from the same cross-validation.
         graph_: The symmetric affinities that were used, as a sparse `[n_samples, n_samples]`. Of
-            repeated rows, only the first has edges.
+            repeated rows, only one has edges.
         metric_: The metric that was used.
+        column_weights_: What each column of a table counted for `[n_features]`, from 0 to 1; or
+            `None` under another metric.
         n_neighbors_: The one or two numbers of neighbours that were used.
         feature_weight_: How much the features counted, from 0 to 1.
         shift_: What was subtracted from the unlabelled rows `[n_features]`, or `None`.
-        X_: A copy of the training rows.
+        X_: A copy of the training rows, as numbers.
         n_iter_: The solver's iterations, over all its solves; 1 if there was nothing to solve.
 
     Example:
@@ -98,6 +105,7 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
     """
 
     X_: Any
+    _schema: Schema | None
     _space: Space | None
     _points: Points
     _graph: csr_array
@@ -140,26 +148,15 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
         A weight counts as so many copies of its row. It sets what a label counts for beside the
         others of its class. A row of weight 0 takes no part, and is labelled as a new row is.
         """
-        layout = Layout(**{field.name: getattr(self, field.name) for field in fields(Layout)})
-        rows = read_rows(X, layout.precomputed, self)
+        rows, schema = read_rows(X, self._layout().precomputed, self)
         classes, codes = targets.encode(y)
         check_consistent_length(rows, codes)
         request = self._request_for(classes, codes, targets.read_weight(sample_weight, len(codes)))
-        points = layout.points(rows, request.weight > 0)
-        self._check_size(request, rows)
-        labels = request.pooled(points)[0]
-        of_points = np.where(labels.any(1), labels.argmax(1), -1)
-        del labels
-        space, graph = layout.graph(rows, points, of_points, len(classes), self.device)
-        if self.class_prior is None:
-            check_marker_is_no_class(graph, of_points, classes)
-        solver = Solver(graph, space, rows.dtype, self.device)
-        result = solver.solve(request, points)
         with self._all_or_nothing() as draft:
-            validate_data(draft, X, skip_check_array=True)
-            draft.X_, draft._space, draft._points, draft._graph = rows, space, points, graph
-            draft._solver = solver
-            draft._adopt(request, result)
+            validate_data(draft, as_container(X), skip_check_array=True)
+            draft.X_, draft._schema = rows, schema
+            draft._check_size(request)
+            draft._build(request)
         return self
 
     def fit_predict(self, X: Any, y: Any, sample_weight: Any = None) -> np.ndarray:
@@ -173,9 +170,10 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
         empty under the cosine metric, or if most of its neighbours have no class.
         """
         rows = self._new_rows(X)
+        check_scores(rows.shape[0], len(self.classes_), 0, itemsize=8, arrays=4)
         point = np.full(rows.shape[0], -1)
         if self._space is not None:
-            point = look_up(fingerprints(rows), self._points.keys)
+            point = self._points.find(fingerprints(rows))
         scores = self._scorer()(point, rows)
         self._scorer().warn_of_rows_without_class(rows, scores)
         return scores
@@ -205,7 +203,8 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
     def update(self, rows: Any, labels: Any) -> "ContextDiffusionClassifier":
         """Add, change or withdraw labels, and propagate them over the fitted graph.
 
-        It is several times faster than `fit`. After an error the estimator is as it was.
+        It is several times faster than `fit`. On a table, it weighs the columns and builds the
+        graph anew whenever the labels that are new since then reach half of the earlier ones.
 
         Args:
             rows: Indices of fitted rows, or a boolean for each.
@@ -218,9 +217,12 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
         if in_order and not np.array_equal(classes, old.classes):
             raise ValueError("the classes change, so 'class_prior' must map each class to its size")
         request = self._request_for(classes, codes, old.weight)
-        self._check_size(request, self.X_)
+        self._check_size(request)
         with self._all_or_nothing() as draft:
-            draft._adopt(request, solver.solve(request, self._points, self._result))
+            if self._weights_are_stale(request):
+                draft._build(request)
+            else:
+                draft._adopt(request, solver.solve(request, self._points, self._result))
         return self
 
     def novelty(self, X: Any) -> np.ndarray:
@@ -265,6 +267,12 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
         return "precomputed" if self._space is None else self._space.metric.name
 
     @property
+    def column_weights_(self) -> np.ndarray | None:
+        check_is_fitted(self, "_space")
+        metric = self._space and self._space.metric
+        return metric.column_weights() if isinstance(metric, TableMetric) else None
+
+    @property
     def n_neighbors_(self) -> tuple[int, ...]:
         check_is_fitted(self)
         return () if self._space is None else self._space.scales
@@ -277,6 +285,7 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = tags.input_tags.string = self.affinity != "precomputed"
         tags.input_tags.pairwise = tags.input_tags.positive_only = self.affinity == "precomputed"
         tags.classifier_tags.poor_score = tags.input_tags.pairwise  # On the checks' linear kernel.
         return tags
@@ -300,10 +309,32 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
         ContextLabelPropagation(**options)  # It refuses a bad option before the graph is built.
         return Request(classes, codes, weight, read_prior(self.class_prior, classes), options)
 
-    def _check_size(self, request: Request, rows: Any) -> None:
+    def _layout(self) -> Layout:
+        return Layout(**{field.name: getattr(self, field.name) for field in fields(Layout)})
+
+    def _build(self, request: Request) -> None:
+        """Build the graph of the rows, and propagate the labels over it."""
+        coded, classes = None if self._schema is None else self._schema.coded, request.classes
+        placed = self._layout().place(self.X_, coded, request, len(classes), self.device)
+        self._points, self._space, self._graph = placed
+        if self.class_prior is None:
+            check_marker_is_no_class(self._graph, request.codes_of(self._points), classes)
+        self._weighed_by = None if self.column_weights_ is None else request
+        self._solver = Solver(self._graph, self._space, self.X_.dtype, self.device)
+        self._adopt(request, self._solver.solve(request, self._points))
+
+    def _weights_are_stale(self, request: Request) -> bool:
+        if (old := self._weighed_by) is None:
+            return False
+        then, now = (
+            np.fromiter([*r.classes.tolist(), None], object)[r.codes] for r in (old, request)
+        )
+        return 2 * (then != now).sum() >= old.given.sum()
+
+    def _check_size(self, request: Request) -> None:
         arrays = 9 if self.feature_weight == 0 or self.affinity == "precomputed" else 14
-        sizes = rows.shape[0], len(request.classes), int(request.given.sum())
-        check_scores(*sizes, rows.dtype.itemsize, arrays)
+        sizes = self.X_.shape[0], len(request.classes), int(request.given.sum())
+        check_scores(*sizes, self.X_.dtype.itemsize, arrays)
 
     @contextmanager
     def _all_or_nothing(self) -> Iterator["ContextDiffusionClassifier"]:
@@ -334,7 +365,11 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
 
     def _new_rows(self, X: Any) -> Any:
         check_is_fitted(self)
-        rows = read_rows(X, self._space is None, self)
+        X = as_container(X)
+        if self._schema is not None and len(X.shape) == 2 and X.shape[0]:
+            validate_data(self, X, reset=False, skip_check_array=True)
+            return self._schema(X.toarray() if issparse(X) else X)
+        rows = read_new_rows(X, self._space is None, self)
         validate_data(self, X, reset=False, skip_check_array=True)
         return rows
 

@@ -1,42 +1,45 @@
-"""From the user's `X` and options to the points and their graph."""
+"""From the rows and the options to the points and their graph."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array, issparse
-from sklearn.utils.validation import check_array, check_non_negative
+from scipy.sparse import csr_array
 
 from pyg_ctxdiff._checks import check_choice, check_count, check_size
-from pyg_ctxdiff.estimator.metrics import METRICS, is_mostly_empty
+from pyg_ctxdiff.estimator import batches
+from pyg_ctxdiff.estimator.copies import near_copies
+from pyg_ctxdiff.estimator.metrics import METRICS, fit_metric
 from pyg_ctxdiff.estimator.mistakes import check_are_affinities
+from pyg_ctxdiff.estimator.neighbors import search
 from pyg_ctxdiff.estimator.points import (
     Points,
+    as_tensor,
     entries_per_row,
     find_points,
     fingerprints,
-    magnitude,
 )
-from pyg_ctxdiff.estimator.space import Space, build_graph
+from pyg_ctxdiff.estimator.solver import Request
+from pyg_ctxdiff.estimator.space import Space
+from pyg_ctxdiff.estimator.tables.metric import TableMetric
+from pyg_ctxdiff.estimator.tables.relevance import weigh
 from pyg_ctxdiff.exceptions import warn_unused
 
+_ROWS_PER_CLASS = 60  # With fewer, a wider neighbourhood would reach into other classes.
+_ACROSS = 0.3  # The weight of the edges that join like numbers across categories.
+_FAINT = 0.5  # What two categories lie apart for those, in distances to the farthest neighbour.
 
-def read_rows(X: Any, precomputed: bool, estimator: Any = None) -> Any:
-    """A copy of `X`: an array, or sparse rows with sorted columns and no stored zeros."""
-    if np.ma.is_masked(X):
-        raise ValueError("'X' is a masked array; fill or impute its masked entries first")
-    read = partial(check_array, X, "csr", copy=True, estimator=estimator, input_name="X")
-    rows = read(dtype=[np.float32, np.float64])
-    if magnitude(rows) >= 2**24:  # Integers, such as timestamps, that float32 would round.
-        rows = read(dtype=[np.float64, np.float32])
-    if issparse(rows) or precomputed:
-        rows = csr_array(rows)
-        rows.sum_duplicates()
-        rows.eliminate_zeros()
-    if precomputed:
-        check_non_negative(rows, "a precomputed affinity")
-    return rows
+
+class Placement(NamedTuple):
+    """The points, what places new rows among them, and their symmetric affinities.
+
+    `space` is None if the rows are affinities.
+    """
+
+    points: Points
+    space: Space | None
+    graph: csr_array
 
 
 @dataclass(frozen=True)
@@ -54,44 +57,90 @@ class Layout:
     def precomputed(self) -> bool:
         return check_choice("affinity", self.affinity, ("knn", "precomputed")) != "knn"
 
-    def points(self, rows: Any, counted: np.ndarray) -> Points:
-        """The distinct ones of the `counted` rows."""
+    def place(
+        self, rows: Any, coded: np.ndarray | None, request: Request, num_classes: int, device: Any
+    ) -> Placement:
+        """`coded` are the columns that hold categories, if the rows come from such a table."""
+        counted = request.weight > 0
         if self.precomputed:
-            return find_points(np.arange(rows.shape[0]), counted)
-        if self._metric(rows) == "cosine":
-            counted = counted & (entries_per_row(rows) > 0)
-        return find_points(fingerprints(rows), counted)
+            return self._own_graph(rows, counted)
+        name = check_choice("metric", self.metric, ("auto", *METRICS))
+        fit = partial(fit_metric, name=name, num_classes=num_classes, coded=coded)
+        points = find_points(keys := fingerprints(rows), counted)
+        metric = fit(_distinct(rows, points))
+        if metric.name == "cosine":  # An empty row has no direction.
+            points = find_points(keys, counted & (entries_per_row(rows) > 0))
+        scales = self._scales(metric.name, len(points.rows), num_classes)
+        X, codes = _distinct(rows, points), request.codes_of(points)
+        if len(codes) == 0:
+            return Placement(points, None, csr_array((0, 0)))
 
-    def graph(
-        self, rows: Any, points: Points, codes: np.ndarray, num_classes: int, device: Any
-    ) -> tuple[Space | None, csr_array]:
-        """The points' symmetric affinities. `codes` are their classes, or -1."""
-        if self.precomputed:
-            return None, self._own_graph(rows, points)
-        k = min(max(self._scales()[0]), count := len(points.rows))
-        check_size(f"the graph has {k:,} neighbours for each of {count:,} rows", 165 * k * count)
-        distinct = rows if len(points.rows) == rows.shape[0] else rows[points.rows]
-        options = self._metric(rows), *self._scales(), self.align, device
-        return build_graph(distinct, codes, num_classes, *options)
+        aligned = batches.Alignment(metric, X, metric(X))
+        if self.align and not metric.sparse and name != "root":
+            aligned = batches.align(aligned, codes, fit, device)
+        metric, X, x, shift, apart = aligned
 
-    def _metric(self, rows: Any) -> str:
-        metric = check_choice("metric", self.metric, ("auto", *METRICS))
-        return "cosine" if metric == "auto" and is_mostly_empty(rows) else metric
+        # Where distances tie, the points' order decides, so it must not be that of the rows.
+        kept = np.arange(len(codes))
+        if isinstance(metric, TableMetric):
+            points, kept = points.merged((traits := metric.traits(X)).keys())
+            labels = request.pooled(points)[0]
+            totals = (request.weight, request.weight * request.given)
+            copies = np.stack([np.bincount(points.of_row[counted], w[counted]) for w in totals])
+            weights = weigh(
+                traits := traits.of(kept), labels, copies, len(metric.gappy), shift is None
+            )
+            metric = replace(metric, weights=weights)
+            x = metric.points(traits)
+        elif metric.name == "cosine":
+            points, kept = points.merged(points.keys)
+            x = x[kept]
 
-    def _scales(self) -> tuple[tuple[int, ...], bool]:
-        """The numbers of neighbours, and whether the data may decide against the second."""
+        space = Space(metric, x, scales, shift)
+        neighbors = space.neighbors(None, device)
+        while (group := near_copies(as_tensor(space.points, device), neighbors)) is not None:
+            points, first = points.merged(group)
+            scales, kept = self._scales(metric.name, len(first), num_classes), kept[first]
+            space = replace(space, points=space.points[first], scales=scales)
+            neighbors = space.neighbors(None, device)
+
+        affinities = neighbors.affinities(scales)
+        if isinstance(metric, TableMetric) and (jump := metric.largest_jump()):
+            # Each mix of categories would be an island.
+            step = float(neighbors.sqdist[:, -1:].sqrt().median().nan_to_num())
+            faint = metric.points(metric.traits(X[kept]), min(_FAINT * step / jump, 1))
+            across = search(as_tensor(faint, device), None, scales[0])
+            affinities += _ACROSS * across.affinities(scales[:1])
+        if apart:
+            affinities += batches.bridges(space, request.codes_of(points) >= 0, device)
+        return Placement(points, space, (affinities + affinities.T) / 2)
+
+    def _scales(self, metric: str, count: int, num_classes: int) -> tuple[int, ...]:
+        """The one or two numbers of neighbours, for so many points."""
         k, wide = check_count("n_neighbors", self.n_neighbors), self.wide_neighbors
-        if wide is None or wide == "auto":
-            return ((k, 30) if wide and k == 10 else (k,)), True
-        return (k, check_count("wide_neighbors", wide, minimum=k + 1)), False
+        if wide == "auto":
+            roomy = "cosine" in metric and count >= _ROWS_PER_CLASS * num_classes
+            wide = 30 if roomy and k == 10 else None
+        scales = (k,) if wide is None else (k, check_count("wide_neighbors", wide, minimum=k + 1))
+        most = min(max(scales), count)
+        check_size(
+            f"the graph has {most:,} neighbours for each of {count:,} rows", 165 * most * count
+        )
+        return scales
 
-    def _own_graph(self, affinities: csr_array, points: Points) -> csr_array:
+    def _own_graph(self, affinities: csr_array, counted: np.ndarray) -> Placement:
         if affinities.shape[0] != affinities.shape[1]:
             raise ValueError(f"a precomputed 'X' must be square (got shape {affinities.shape})")
         check_are_affinities(affinities)
         given = {f.name: getattr(self, f.name) != f.default for f in fields(self)[1:]}
         warn_unused("with affinity='precomputed'", **given)
+        points = find_points(np.arange(len(counted)), counted)
         half = affinities[points.rows][:, points.rows] / 2
         graph = (half + half.T).tocoo()
         kept = graph.row != graph.col
-        return csr_array((graph.data[kept], (graph.row[kept], graph.col[kept])), graph.shape)
+        graph = csr_array((graph.data[kept], (graph.row[kept], graph.col[kept])), graph.shape)
+        return Placement(points, None, graph)
+
+
+def _distinct(rows: Any, points: Points) -> Any:
+    return rows if len(points.rows) == rows.shape[0] else rows[points.rows]

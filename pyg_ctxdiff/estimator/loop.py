@@ -8,9 +8,11 @@ import numpy as np
 from scipy.sparse import csr_array
 from torch import Tensor
 
+from pyg_ctxdiff.estimator.neighbors import search
 from pyg_ctxdiff.estimator.points import as_tensor
 from pyg_ctxdiff.estimator.scoring import Scorer
 from pyg_ctxdiff.estimator.solver import Request
+from pyg_ctxdiff.estimator.tables.metric import TableMetric
 from pyg_ctxdiff.exceptions import CalibrationWarning
 from pyg_ctxdiff.models import PropagationResult
 
@@ -78,7 +80,10 @@ class Loop:
         space, device = self.scorer.space, self.result.labels.device
         if space is not None:
             found = self.result.novelty(self.x, as_tensor(space.transform(rows, device), device))
-            return np.where(self.scorer.is_empty(rows), _MOST_NOVEL, found.cpu().numpy())
+            out = found.cpu().numpy()
+            if isinstance(space.metric, TableMetric):
+                out = np.maximum(out, self._oddness(space.metric, rows))
+            return np.where(self.scorer.is_empty(rows), _MOST_NOVEL, out)
         # Affinities give no distance, but weak ties point to a large one.
         ties = self.scorer.place(rows)[1]
         total, degree = ties.sum(1), graph.sum(1)
@@ -87,6 +92,18 @@ class Loop:
         out[tied] = (ties @ self.result.novelty().cpu().numpy())[tied] / total[tied]
         out[tied] += (usual.mean() - np.log(total[tied])) / max(usual.std(), 0.1)
         return out.clip(max=_MOST_NOVEL)
+
+    def _oddness(self, metric: TableMetric, rows: Any) -> np.ndarray:
+        """How far rows of a table lie from the fitted ones in all columns alike, in deviations
+        beyond the usual range. A new class may differ in columns that the known ones do not."""
+        device, metric = self.scorer.device, metric.unweighted()
+        fitted = metric(self.rows[self.scorer.points.rows])
+        gaps = []
+        for queries in (fitted[:: -(-len(fitted) // 1000)], metric(rows)):
+            found = search(as_tensor(fitted, device), as_tensor(queries, device), 2).sqdist.numpy()
+            gaps.append(np.sqrt(np.where(found[:, 0] > 0, found[:, 0], found[:, -1])))
+        usual, gap = gaps
+        return ((gap - usual.mean()) / max(usual.std(), 0.1) - 1).clip(max=_MOST_NOVEL)
 
 
 def fill_up(chosen: np.ndarray, free: np.ndarray, n: int) -> np.ndarray:

@@ -5,23 +5,25 @@ from scipy.sparse import csgraph, csr_array
 
 from pyg_ctxdiff.exceptions import InputWarning, warn
 
-_FEWEST = 50  # Rows of a class that is taken for a marker.
+_FEWEST = 30  # Rows of a class that is taken for a marker.
 _ROWS, _ENTRIES = 64, 12  # The sample of a matrix.
 
 
 def check_marker_is_no_class(graph: csr_array, codes: np.ndarray, classes: np.ndarray) -> None:
-    """Refuse a largest class that is strewn among the others as unlabelled rows would be.
+    """Refuse a class that is strewn among the others as unlabelled rows would be.
 
     `codes` are the points' classes, or -1. It applies only if every point has one.
     """
     if len(classes) < 3 or (codes < 0).any() or graph.nnz == 0:
         return
-    largest = np.bincount(codes).argmax()
-    rest = codes != largest
-    if (~rest).sum() < max(_FEWEST, rest.sum()) or not rest.any():
-        return
-    edges = graph.tocoo()
-    if _beyond_chance(rest[edges.col[rest[edges.row]]].mean(), rest.mean()) > 0.2:
+    edges, sizes = graph.tocoo(), np.bincount(codes, minlength=len(classes))
+    own = np.bincount(codes[edges.row], codes[edges.row] == codes[edges.col], len(classes))
+    # A marker's rows are each other's neighbours no more often than chance has it.
+    share, degree = sizes / len(codes), np.bincount(codes[edges.row], minlength=len(classes))
+    strewn = (own / degree.clip(min=1) - share < 0.2 * (1 - share)) & (share > 0.15)
+    marker = (sizes * strewn).argmax()
+    rest = codes != marker
+    if not strewn[marker] or sizes[marker] < _FEWEST or not rest.any():
         return
     # Without that class, do the others lie apart? Each point goes to the nearest of their rows.
     counts = np.bincount(codes[rest])
@@ -32,15 +34,16 @@ def check_marker_is_no_class(graph: csr_array, codes: np.ndarray, classes: np.nd
     same = (codes[a[a != b]] == codes[b[a != b]]).mean() if (a != b).any() else 1
     chance = (counts * (counts - 1)).sum() / max(rest.sum() * (rest.sum() - 1), 1)
     message = (
-        f"The class {classes.tolist()[largest]!r} has most rows, and is strewn evenly among the "
+        f"The class {classes.tolist()[marker]!r} is strewn evenly among the "
         "other classes, as unlabelled rows are. Mark those with -1, None or NaN. "
         "cross_val_predict and VotingClassifier encode such a marker as a class, so use "
         "LabeledKFold or call fit yourself. If it is a class, give the sizes as 'class_prior'"
     )
-    if rest.sum() < 3 * (len(classes) - 1):  # Too few to tell. They may just be rare.
-        warn(message, InputWarning)
-    elif _beyond_chance(same, chance) > 0.3:
+    few, apart = rest.sum() < 3 * (len(classes) - 1), _beyond_chance(same, chance)
+    if share[marker] > 0.5 and not few and apart > 0.3:
         raise ValueError(message)
+    if few or apart > 0.6:  # The others may just be rare, or this one may hold what fits nowhere.
+        warn(message, InputWarning)
 
 
 def check_are_affinities(matrix: csr_array) -> None:

@@ -12,17 +12,30 @@ from pyg_ctxdiff._devices import is_limited
 
 
 class Points(NamedTuple):
-    """The distinct rows that count, in the order in which they first appear.
+    """The distinct rows that count.
 
     Attributes:
-        rows: The first row of each `[n]`.
+        rows: A row of each `[n]`.
         of_row: Each row's point `[N]`, or −1.
-        keys: The points' fingerprints `[n]`.
+        keys: The fingerprints of the distinct rows.
+        of_key: The point of each of those, if some were merged.
     """
 
     rows: np.ndarray
     of_row: np.ndarray
     keys: np.ndarray
+    of_key: np.ndarray | None = None
+
+    def find(self, keys: np.ndarray) -> np.ndarray:
+        """The point of each fingerprint, or −1."""
+        place = look_up(keys, self.keys)
+        return place if self.of_key is None else np.append(self.of_key, -1)[place]
+
+    def merged(self, group: np.ndarray) -> tuple["Points", np.ndarray]:
+        """One point for each value in `group` `[n]`, in their order; and the old ones that stay."""
+        _, first, new = np.unique(group, return_index=True, return_inverse=True)
+        of_key = new if self.of_key is None else new[self.of_key]
+        return Points(self.rows[first], np.append(new, -1)[self.of_row], self.keys, of_key), first
 
 
 def find_points(keys: np.ndarray, counted: np.ndarray) -> Points:
@@ -61,7 +74,7 @@ def entries_per_row(X: Any) -> np.ndarray:
 
 def magnitude(X: Any) -> float:
     values = X.data if issparse(X) else X
-    return float(max(values.max(initial=0), -values.min(initial=0)))
+    return float(max(np.nanmax(values, initial=0), -np.nanmin(values, initial=0)))
 
 
 def pool_labels(

@@ -35,7 +35,14 @@ class Request(NamedTuple):
         return (self.codes >= 0) & (self.weight > 0)
 
     def pooled(self, points: Points) -> tuple[np.ndarray, np.ndarray]:
+        if len(self.classes) == 0:
+            return np.zeros((len(points.rows), 0), np.float32), np.ones(len(points.rows))
         return pool_labels(points, self.codes, self.weight, len(self.classes))
+
+    def codes_of(self, points: Points) -> np.ndarray:
+        """Each point's commonest label, or −1."""
+        labels = self.pooled(points)[0]
+        return np.where(labels.any(1), labels.argmax(1) if labels.size else 0, -1)
 
 
 class Solver:

@@ -1,5 +1,6 @@
 """Opening estimators that earlier versions pickled."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,10 +24,15 @@ def upgrade(state: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_version_3(state: dict[str, Any]) -> dict[str, Any]:
-    """That had the option `cosine` beside `metric`."""
+    """That had the option `cosine` beside `metric`, and read only numbers."""
     if state.pop("cosine"):
         state["metric"] = "cosine"
-    return state
+    if "X_" not in state:
+        return state
+    if (space := state["_space"]) is not None and not space.metric.sparse:
+        fill = state["X_"].mean(0).astype(state["X_"].dtype)
+        state["_space"] = replace(space, metric=replace(space.metric, fill=fill))
+    return state | {"_schema": None, "_weighed_by": None}
 
 
 def _from_version_2(state: dict[str, Any]) -> dict[str, Any]:

@@ -64,13 +64,13 @@ def test_the_metric_is_chosen_unless_it_is_told(model):
     X, truth = load_wine(return_X_y=True)
     y = hide(truth, 5)
     assert (model.fit_predict(X, y) == truth).mean() > 0.9
-    assert model.metric_ == "standardized"
+    assert model.metric_ == "table"
     told = clone(model).set_params(metric="euclidean", n_neighbors=7, wide_neighbors=20)
     assert (told.fit_predict(X, y) == truth).mean() < 0.8
     assert (told.metric_, told.n_neighbors_) == ("euclidean", (7, 20))
     assert_allclose(
         told.fit(scale(X), y).graph_.toarray(),
-        told.set_params(metric="auto").fit(X, y).graph_.toarray(),
+        told.set_params(metric="standardized").fit(X, y).graph_.toarray(),
         atol=1e-9,
     )
 
@@ -202,7 +202,7 @@ def test_fit_and_predict_agree_on_rows_that_no_label_reaches(model):
     X, y = load_iris().data, np.full(150, -1)
     y[60], y[120] = 1, 2
     with pytest.warns(UnreachedWarning, match="50 of the 150"):
-        model.fit(X, y)
+        model.set_params(metric="euclidean").fit(X, y)
     for rows in (X[:50], X[:50] + 0.01):
         with pytest.warns(UnreachedWarning):
             assert not model.predict_proba(rows).any()
@@ -227,11 +227,10 @@ def test_markers_and_classes_that_look_alike(model, classes, marker):
     assert model.score(X, [classes[0]] * 90) == pytest.approx(1 / 3)
 
 
-def test_a_masked_array_is_refused_and_nothing_is_lost(model):
+def test_masked_entries_are_gaps_and_a_failed_fit_loses_nothing(model):
     X, truth = make_blobs(60, random_state=0)
-    expected = model.fit(np.ma.masked_array(X), truth).predict(X + 0.1)
-    with pytest.raises(ValueError, match="masked array"):
-        model.fit(np.ma.masked_greater(X, 3), truth)
+    expected = model.fit(np.where(X > 3, np.nan, X), truth).predict(X + 0.1)
+    model.fit(np.ma.masked_greater(X, 3), truth)
     with pytest.raises(ValueError, match="no row as labelled"):
         model.fit(X[:, :1], np.full(60, -1))
     assert_array_equal(model.predict(X + 0.1), expected)

@@ -109,7 +109,7 @@ def test_an_update_gives_the_labels_of_a_new_fit(model, data, change):
 def test_an_update_builds_no_graph_and_starts_warm(model, monkeypatch):
     y = drawn(DIGIT, 5, seed=1)
     cold = model.fit(DIGITS, y).n_iter_
-    monkeypatch.delattr("pyg_ctxdiff.estimator.layout.build_graph")
+    monkeypatch.delattr("pyg_ctxdiff.estimator.layout.Layout.place")
     row = np.flatnonzero((model.transduction_ == DIGIT) & (y < 0))[0]
     assert model.update(row, DIGIT[row]).n_iter_ < cold / 2
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from sklearn.datasets import load_digits, load_iris, make_blobs
+from sklearn.datasets import load_digits, load_iris, make_blobs, make_circles
 from sklearn.ensemble import VotingClassifier
 from sklearn.metrics import pairwise_distances
 from sklearn.model_selection import KFold, cross_val_predict
@@ -42,6 +42,18 @@ def test_new_classes_are_no_shift_and_are_flagged(new, gap):
     assert np.mean(novelty[truth >= 3] > np.quantile(novelty[truth < 3], 0.99)) > 0.95
 
 
+@pytest.mark.parametrize("kind", ["rings", "overlapping"])
+def test_a_shift_is_removed_where_the_class_means_lie_close(kind):
+    X, truth = make_circles(900, noise=0.04, factor=0.5, random_state=0)
+    if kind == "overlapping":
+        X, truth = make_blobs(900, centers=2 * np.eye(3, 10), random_state=0)
+    model, y = ContextDiffusionClassifier(), np.where(np.arange(900) < 450, truth, -1)
+    expected = np.mean(model.fit_predict(X, y) == truth)
+    X[450:] += 8
+    assert np.mean(model.fit_predict(X, y) == truth) > expected - 0.02
+    np.testing.assert_allclose(model.shift_, 8, atol=0.4)
+
+
 @pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "cosine", "manhattan"])
 def test_a_table_of_distances_is_named(metric):
     model = ContextDiffusionClassifier(affinity="precomputed")
@@ -57,23 +69,24 @@ def test_a_table_of_distances_is_named(metric):
 def test_a_marker_that_was_encoded_as_a_class_is_named(step):
     X, truth = load_iris(return_X_y=True)
     y, model = np.where(np.arange(150) % step == 0, truth, -1), ContextDiffusionClassifier()
-    with pytest.raises(ValueError, match=r"class 0 has most rows.*VotingClassifier"):
+    with pytest.raises(ValueError, match=r"class 0 is strewn.*VotingClassifier"):
         VotingClassifier([("ours", model)]).fit(X, y)
-    with pytest.raises(ValueError, match=r"class 0 has most rows.*cross_val_predict"):
+    with pytest.raises(ValueError, match=r"class 0 is strewn.*cross_val_predict"):
         cross_val_predict(
             model, X, y, method="predict_proba", cv=KFold(shuffle=True, random_state=0)
         )
 
 
-def test_too_few_labels_to_tell_give_a_warning():
+@pytest.mark.parametrize("marked", [np.arange(150) % 50 > 0, np.arange(150) % 3 == 0])
+def test_too_few_labels_or_markers_to_tell_give_a_warning(marked):
     X, truth = load_iris(return_X_y=True)
-    with pytest.warns(UserWarning, match="class 0 has most rows"):
-        ContextDiffusionClassifier().fit(X, np.where(np.arange(150) % 50, 0, truth + 1))
+    with pytest.warns(UserWarning, match="class 0 is strewn"):
+        ContextDiffusionClassifier().fit(X, np.where(marked, 0, truth + 1))
 
 
 def test_a_marker_of_ones_own_is_named_and_a_large_class_is_not():
     model = ContextDiffusionClassifier()
-    with pytest.raises(ValueError, match="class 'todo' has most rows"):
+    with pytest.raises(ValueError, match="class 'todo' is strewn"):
         model.fit(DIGITS, ["todo" if label < 0 else f"d{label}" for label in FIRST_50])
     y = np.where(DIGIT < 2, DIGIT, 2)
     assert_array_equal(model.fit_predict(DIGITS, y), y)

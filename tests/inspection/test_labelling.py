@@ -90,6 +90,12 @@ def test_missing_values_are_no_labels_and_negative_ones_are():
     assert report(graph.subgraph("bc")).classes == {-1: 2}
 
 
+def test_minus_one_on_most_of_the_listed_nodes_is_no_class():
+    with pytest.warns(InputWarning, match="Most of 'labels' is -1"):
+        found = label_nodes(nx.path_graph(8), {0: 0, 1: -1, 2: -1, 3: -1, 7: 1})
+    assert list(found.values()) == [0] * 4 + [1] * 4
+
+
 def test_annotate_replaces_the_results():
     graph = barbell()
     label_nodes(graph, {"a": "F", "h": "M"}, write=True)

@@ -1,0 +1,1 @@
+"""Tables: reading their columns, comparing their rows, and weighing their columns."""
