@@ -73,7 +73,7 @@ def test_predict_refuses_too_many_rows_for_its_classes():
 
 @pytest.mark.parametrize("name", ["graph alone", "features", "KNNAffinity", "grid_graph"])
 def test_an_estimate_covers_the_peak(name, monkeypatch, device):
-    x, y = torch.randn(3000, 4), torch.arange(3000) % 300
+    x, y = torch.randn(3000, 4), torch.arange(3000).where(torch.arange(3000) < 600, -1)
     edges, model = knn_graph(x, 4), ContextLabelPropagation(None, feature_weight=0.5)
     call = {
         "graph alone": lambda: model(y, edges),

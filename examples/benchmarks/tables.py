@@ -97,7 +97,7 @@ METHODS = {
 
 
 def agreement(X, y, rng):
-    """The least share of labels that stay if a column is multiplied or shifted, or rows shuffled."""
+    """The least share of labels that stay if a column is scaled or shifted, or rows shuffled."""
     column, order = rng.choice(X.select_dtypes("number").columns), rng.permutation(len(X))
     changed = [ours(X.assign(**{column: new}), y) for new in (X[column] * 1000, X[column] + 1000)]
     changed.append(ours(X.iloc[order], y[order])[order.argsort()])

@@ -87,9 +87,7 @@ class Layout:
             labels = request.pooled(points)[0]
             totals = (request.weight, request.weight * request.given)
             copies = np.stack([np.bincount(points.of_row[counted], w[counted]) for w in totals])
-            weights = weigh(
-                traits := traits.of(kept), labels, copies, len(metric.gappy), shift is None
-            )
+            weights = weigh(traits := traits.of(kept), labels, copies, metric, shift is None)
             metric = replace(metric, weights=weights)
             x = metric.points(traits)
         elif metric.name == "cosine":

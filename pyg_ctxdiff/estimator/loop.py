@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from torch import Tensor
 
 from pyg_ctxdiff.estimator.neighbors import search
-from pyg_ctxdiff.estimator.points import as_tensor
+from pyg_ctxdiff.estimator.points import as_dense, as_tensor
 from pyg_ctxdiff.estimator.scoring import Scorer
 from pyg_ctxdiff.estimator.solver import Request
 from pyg_ctxdiff.estimator.tables.metric import TableMetric
@@ -103,7 +103,14 @@ class Loop:
             found = search(as_tensor(fitted, device), as_tensor(queries, device), 2).sqdist.numpy()
             gaps.append(np.sqrt(np.where(found[:, 0] > 0, found[:, 0], found[:, -1])))
         usual, gap = gaps
-        return ((gap - usual.mean()) / max(usual.std(), 0.1) - 1).clip(max=_MOST_NOVEL)
+        out = (gap - usual.mean()) / max(usual.std(), 0.1) - 1
+        # The metric is blind to a column that was constant, and takes a far value for a gap.
+        known, rows = as_dense(self.rows), as_dense(rows)
+        low, high = np.fmin.reduce(known).astype(float), np.fmax.reduce(known).astype(float)
+        beyond = np.fmax(low - rows, rows - high) / (high - low + 1e-5 * abs(high) + 1e-30)
+        return np.fmax(out, np.fmax.reduce(np.where(beyond > 1, beyond, np.nan), 1)).clip(
+            max=_MOST_NOVEL
+        )
 
 
 def fill_up(chosen: np.ndarray, free: np.ndarray, n: int) -> np.ndarray:

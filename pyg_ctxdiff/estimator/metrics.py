@@ -11,10 +11,9 @@ from sklearn.decomposition import PCA
 from pyg_ctxdiff._features import LARGEST
 from pyg_ctxdiff.estimator.points import as_dense, entries_per_row, magnitude
 from pyg_ctxdiff.estimator.tables.columns import survey
-from pyg_ctxdiff.estimator.tables.metric import TableMetric, fit_table
+from pyg_ctxdiff.estimator.tables.metric import WIDE, TableMetric, fit_table
 
 METRICS = ("euclidean", "cosine", "centered_cosine", "standardized", "root", "table")
-_WIDE = 100  # Rows that describe so many things are vectors, such as embeddings or pixels.
 _SPARSE = 0.05  # Rows that are filled less than this stay sparse.
 _SAMPLE = 2048
 
@@ -78,7 +77,7 @@ def fit_metric(
         certain = name == "table" or len(coded) > 0 or _has_units(dense)
         if certain or not _are_short_vectors(dense):
             columns = np.setdiff1d(np.arange(X.shape[1]), coded)
-            if found := survey(dense, columns, np.inf if certain else _WIDE):
+            if found := survey(dense, columns, np.inf if certain else WIDE):
                 return fit_table(dense, found, coded)
     if name == "auto" and _filled(X) < (0.5 if issparse(X) else _SPARSE):
         name = "cosine"  # Like counts of words.
@@ -95,7 +94,7 @@ def _has_units(X: np.ndarray) -> bool:
 
     Among few columns, it takes less to drown the others.
     """
-    if X.shape[1] < _WIDE or _filled(X) <= 0.5:
+    if X.shape[1] < WIDE or _filled(X) <= 0.5:
         return False
     varying = np.sort((deviation := _deviation(X))[deviation > 0])
     return (
@@ -106,7 +105,7 @@ def _has_units(X: np.ndarray) -> bool:
 
 def _are_short_vectors(X: np.ndarray) -> bool:
     """Whether too few columns to count as vectors show by their values that they share a unit."""
-    if not 10 <= X.shape[1] < _WIDE:
+    if not 10 <= X.shape[1] < WIDE:
         return False
     on_a_sphere = np.allclose(np.linalg.norm(X, axis=1), 1, atol=1e-2) and X.min() < 0
     return on_a_sphere or _are_intensities(X) or _are_components(X)
@@ -114,7 +113,7 @@ def _are_short_vectors(X: np.ndarray) -> bool:
 
 def _are_intensities(X: np.ndarray) -> bool:
     """Whether the rows are like small images: on a blank ground, and saturated at one value."""
-    if X.shape[1] < _WIDE // 2 or np.nanmin(X, initial=0) < 0:
+    if X.shape[1] < WIDE // 2 or np.nanmin(X, initial=0) < 0:
         return False
     top = np.nanmax(X, 0, initial=0)
     between = ((X > 0) & (top > X)).any(0)
@@ -122,11 +121,13 @@ def _are_intensities(X: np.ndarray) -> bool:
 
 
 def _are_components(X: np.ndarray) -> bool:
-    """Whether the columns' deviations fall in order, as those of principal components do."""
+    """Whether the columns are centred, uncorrelated and ever smaller, as principal ones are."""
     deviation = _deviation(X)
     if not (abs(X.mean(0)) < deviation).all() or deviation[0] < 1.2 * deviation[-1]:
         return False
-    return bool(np.corrcoef(np.log(deviation), np.log1p(np.arange(X.shape[1])))[0, 1] < -0.85)
+    falling = np.corrcoef(np.log(deviation), np.log1p(np.arange(X.shape[1])))[0, 1] < -0.85
+    between = np.corrcoef(X / deviation, rowvar=False)[np.triu_indices(X.shape[1], 1)]
+    return bool(falling and abs(between).mean() < 0.12)
 
 
 def _filled_in(X: np.ndarray, fill: np.ndarray | float) -> np.ndarray:
@@ -152,7 +153,7 @@ def _choose(X: np.ndarray, mean: np.ndarray, deviation: np.ndarray) -> str:
     rows = torch.from_numpy((X[:: -(-len(X) // _SAMPLE)] - mean) / varying[-1]).cpu()
     gram = rows @ rows.T if len(rows) < rows.size(1) else rows.T @ rows
     dimensions = float(gram.trace() ** 2 / gram.square().sum())  # The participation ratio.
-    wide = X.shape[1] >= _WIDE and dimensions >= 5
+    wide = X.shape[1] >= WIDE and dimensions >= 5
     if wide and X.min() >= 0 and len(gram) >= 60:
         # Where the variances have already levelled off, evening them out would drown the classes.
         variance = torch.linalg.eigvalsh(gram).flip(0)

@@ -14,7 +14,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import dirichlet_multinomial
-from sklearn.datasets import load_iris, load_wine, make_blobs, make_moons
+from sklearn.datasets import load_iris, load_wine, make_blobs, make_circles, make_moons
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import normalize, scale
 
@@ -134,6 +134,9 @@ def test_a_pickle_holds_nothing_of_other_libraries_but_arrays(model):
         ([f"B-{k * 7}" for k in range(300)], "name the rows"),
         ([f"seen near rock {k} at dawn" for k in range(300)], "free text.*SentenceTransformer"),
         ([f"{k % 50},{k % 7}" for k in range(300)], "'decimal'"),
+        ([f"{k % 28 + 1:02}-Mar-20" for k in range(300)], "'parse_dates'"),
+        ([f"{k % 50} kg" for k in range(300)], "notation"),
+        (["1,200" if k == 7 else str(k % 50) for k in range(300)], "'thousands'"),
     ],
 )
 def test_columns_that_cannot_serve_are_left_out_and_named(model, column, message):
@@ -203,10 +206,12 @@ def test_the_labels_pick_among_independent_columns_but_not_in_every_update(model
 
 
 def test_a_row_that_is_odd_in_an_idle_column_is_novel(model, rng):
-    X = np.column_stack([IRIS, rng.normal(size=150)])
+    X = np.column_stack([IRIS, rng.normal(size=(150, 10)), np.zeros(150), np.arange(150) % 2])
     model.fit(X, drawn(SPECIES, 15))
     assert model.column_weights_[4] == 0
-    assert model.novelty(X[:5] + 30 * np.eye(5)[4]).min() > np.quantile(model.novelty(X), 0.99)
+    for column, change in ((4, 30), (4, 1e6), (14, 1), (15, 500)):
+        odd = X[:5] + change * np.eye(16)[column]
+        assert model.novelty(odd).min() > np.quantile(model.novelty(X), 0.99)
 
 
 def test_rounding_noise_is_no_column(model, rng):
@@ -278,6 +283,52 @@ def test_many_categories_take_no_dummies(model, rng):
 def test_short_vectors_keep_their_common_unit(model, shorten):
     X, truth = embeddings(400)
     assert model.fit(shorten(X), drawn(truth, 3)).column_weights_ is None
+
+
+def test_correlated_columns_of_falling_size_are_a_table(model):
+    X, y = scale(WINE), drawn(CULTIVAR, 10)
+    assert_array_equal(model.fit_predict(X * np.geomspace(1000, 1, 13), y), model.fit_predict(X, y))
+
+
+def test_new_rows_may_be_read_with_other_types(model):
+    truth = np.arange(90) % 3
+    X = pd.DataFrame({"code": np.array(["01", "1.10", "9A"])[truth], "flag": truth > 0})
+    model.fit(X, drawn(truth, 5))
+    assert model.predict(pd.DataFrame({"code": [1, 1.1], "flag": "?"})).tolist() == [0, 1]
+    assert model.predict(pd.DataFrame({"code": "new", "flag": ["False", "?"]}))[0] == 0
+    with pytest.raises(ValueError, match=r"5\.1 cm"):
+        model.fit(pd.DataFrame(IRIS), SPECIES).predict(pd.DataFrame(IRIS).astype(str) + " cm")
+
+
+def test_a_fill_value_in_new_rows_alone_is_a_gap(model):
+    model.fit(IRIS, drawn(SPECIES, 10))
+    results = (model.predict(np.where(np.arange(4) == 2, fill, IRIS)) for fill in (-9999, np.nan))
+    assert_array_equal(*results)
+
+
+@pytest.mark.parametrize(
+    "column", [np.arange(20, 60), np.arange(40.0), pd.date_range("2020", periods=40, freq="s")]
+)
+def test_evenly_spaced_measurements_are_no_ids(model, column, rng):
+    truth = np.arange(40) // 20
+    model.fit(pd.DataFrame({"a": column, "b": rng.normal(size=40)}), drawn(truth, 10))
+    assert model.column_weights_[0] == 1
+
+
+def test_useful_columns_are_kept(model, rng):
+    X, truth = make_circles(500, noise=0.04, factor=0.5, random_state=1)
+    assert min(np.mean(model.fit_predict(X, drawn(truth, 10, s)) == truth) for s in range(5)) > 0.99
+    truth, twin = np.arange(400) % 2, rng.normal(size=(400, 1))
+    X = np.hstack([8 * truth[:, None], twin, twin]) + rng.normal(size=(400, 3)) * [1, 0, 0.5]
+    assert np.mean(model.fit_predict(X, drawn(truth, 1)) == truth) > 0.99
+
+
+def test_an_embedding_beside_a_category_stays_whole(model, rng):
+    X, truth = embeddings(400)
+    expected = np.mean(model.fit_predict(X, y := drawn(truth, 3)) == truth)
+    table = pd.DataFrame(X).add_prefix("e").assign(source=rng.choice(["a", "b"], 400))
+    assert np.mean(model.fit_predict(table, y) == truth) > expected - 0.1
+    assert model.column_weights_[:128].all()
 
 
 def test_the_bayes_factor_of_a_category():

@@ -12,6 +12,7 @@ import numpy as np
 from pyg_ctxdiff._labels import POSSIBLE_GAPS, is_missing, plain, tidy
 
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_MONTH, _TIME = re.compile(r"(19|20)\d\d-\d\d"), re.compile(r"\d\d:\d\d(:[\d.]+)?")
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.timezone.utc)
 
 
@@ -21,6 +22,7 @@ class Cells:
     Attributes:
         is_declared: Whether its type says that it holds categories.
         is_number: Whether it is stored as numbers.
+        may_be_ids: False for floats and times, which are measurements even if they are whole.
         values: Its distinct values, unless it is stored as numbers or times.
     """
 
@@ -31,6 +33,7 @@ class Cells:
         array = np.asarray(array)
         self._array, self.values = array, None
         self.is_number = array.dtype.kind in "biuf" and not self.is_declared
+        self.may_be_ids = array.dtype.kind not in "fmM"
         if array.ndim == 1 and array.dtype.kind in "biufmM" and not self.is_declared:
             return
         places: dict[Any, int] = {}
@@ -66,9 +69,15 @@ def as_number(value: Any) -> float:
     with suppress(ValueError, OverflowError):
         if isinstance(value, str):
             text = value.strip()
-            if not _DATE.match(text):
-                return float(text) if np.isfinite(float(text)) else np.nan
-            value = dt.datetime.fromisoformat(text.replace("Z", "+00:00"))
+            if _DATE.match(text):
+                value = dt.datetime.fromisoformat(text.replace("Z", "+00:00"))
+            elif _MONTH.fullmatch(text):
+                value = dt.date.fromisoformat(f"{text}-01")
+            elif _TIME.fullmatch(text):
+                value = dt.time.fromisoformat(text)
+            else:
+                number = float({"true": 1, "false": 0}.get(text.lower(), text))
+                return number if np.isfinite(number) else np.nan
         if is_missing(value):
             return np.nan
         if isinstance(value, Real | Decimal):

@@ -45,7 +45,6 @@ def survey(X: np.ndarray, columns: np.ndarray, most: float = np.inf) -> Survey |
     for column in columns.tolist():
         values = X[:, column]
         levels = _levels(values[~np.isnan(values)])
-        limits = _limits(levels) if len(X) >= _FEWEST else (-np.inf, np.inf)
         if len(levels) == 2:
             on = values > levels.mean()
             if (taken & on).any():
@@ -56,7 +55,7 @@ def survey(X: np.ndarray, columns: np.ndarray, most: float = np.inf) -> Survey |
             covered[-1] = (taken := taken | on).mean()
         elif len(levels) > 2 or (len(levels) and np.isnan(values).any()):
             measured.append(column)
-            bounds.append(limits)
+            bounds.append(_limits(levels) if len(X) >= _FEWEST else (-np.inf, np.inf))
             taken = np.ones_like(taken)
         if len(measured) + len(groups) >= most:
             return None
@@ -97,5 +96,5 @@ def _lower_limit(levels: np.ndarray) -> float:
         rest = levels[count:]
         span = rest[-1 - min(_MOST_FILLS, len(rest) // 4)] - rest[0]  # The top may have some too.
         if count <= len(rest) // 2 and rest[0] - levels[count - 1] > _GAP * span:
-            return (rest[0] + levels[count - 1]) / 2
-    return -np.inf
+            return rest[0] - _GAP * span
+    return levels[0] - _GAP * (levels[-1] - levels[0])

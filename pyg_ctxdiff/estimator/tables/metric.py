@@ -4,11 +4,12 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import StandardScaler, normalize
 
 from pyg_ctxdiff.estimator.points import as_dense, fingerprints
 from pyg_ctxdiff.estimator.tables.columns import Dummies, Survey
 
+WIDE = 100  # Rows that describe so many things are vectors, such as embeddings or pixels.
 _KNEE = 1.5  # In deviations. Beyond it, values count by their logarithm.
 _COARSEST, _FINEST = 2.0**-12, 2.0**-20  # Rounding to a step hides that of a change of units.
 _WIDEST = 16  # The most coordinates for a column of categories.
@@ -98,12 +99,19 @@ class TableMetric:
         """Rows of two categories lie √2 apart, as two random numbers do, times the weight."""
         weights, count = self.weights.astype(np.float32), len(self.measured)
         parts = [(traits.numbers * weights[:count])[:, weights[:count] > 0]]
+        if self.has_vector:  # Embeddings are compared by their angles.
+            parts = [normalize(parts[0]) * np.linalg.norm(weights[:count])]
         sizes = [len(category.levels) for category in self.categories] + [2] * len(self.gappy)
         for places, size, weight in zip(traits.categories.T, sizes, weights[count:], strict=True):
             if weight > 0:
                 parts.append((of_categories * weight * _corners(size))[places])
         points = np.hstack(parts)
         return points if points.size else np.zeros((len(points), 1), np.float32)
+
+    @property
+    def has_vector(self) -> bool:
+        """Whether the numbers are many and of one size, as an embedding beside other columns is."""
+        return len(self.scale) >= WIDE and self.scale.max() < 4 * np.median(self.scale)
 
     def largest_jump(self) -> float:
         """The largest distance between two categories, or 0 if no number counts beside them."""
@@ -114,7 +122,7 @@ class TableMetric:
         return replace(self, weights=np.ones_like(self.weights))
 
     def in_one_unit(self, X: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The numbers in deviations within the classes, with zeros in the other columns; and the units."""
+        """The numbers in deviations within the classes, and zeros elsewhere; and those units."""
         numbers, unit = np.zeros(X.shape), np.zeros(self.width)
         own = np.nan_to_num(
             (_without_fills(X, self.measured, self.bounds) - self.centre) / self.scale

@@ -6,13 +6,18 @@ trait matters, and the second updates them by a Bayes factor.
 """
 
 import numpy as np
-from scipy.special import chdtrc, expit, gammaln, logsumexp
+from scipy.special import chdtrc, expit, gammaln, logsumexp, softmax
 
-from pyg_ctxdiff.estimator.tables.metric import Traits
+from pyg_ctxdiff.estimator.tables.metric import TableMetric, Traits
 
 _ROWS, _PARTNERS = 4000, 128  # The most that a trait is compared on, and with.
 _BINS, _LEVELS = 4, 12  # For that, a number is cut into bins, and rare categories are pooled.
-_ALONE, _TIED = -3.5, 1.0  # The log-odds of a trait that depends on no other, and on one.
+_TIED = 1.0  # The log-odds of a trait that depends on another.
+# The shares of the other traits that may matter, and their chances where there are tied ones.
+_SHARES, _CHANCES = np.array([0.015, 0.2, 0.6, 0.95]), np.array([0.93, 0.04, 0.02, 0.01])
+_REDUNDANT = 0.85  # From this Cramér's V on, a trait repeats another, which is no sign of classes.
+_SPARE = 0.3  # The sum of the squared weights that weak numbers keep, in case they matter together.
+_BLOCK = 10  # The traits that the numbers of a vector count as, together.
 _MOST_COPIES = 8
 _SURE = 6.0  # The evidence, in nats, at which a dependence is half believed.
 _LEAST_CHANCE = 0.05  # Of a tied trait, which may matter only together with others.
@@ -22,7 +27,7 @@ _IDLE = 0.2  # A trait with less weight is left out, since it would only break t
 
 
 def weigh(
-    traits: Traits, labels: np.ndarray, copies: np.ndarray, num_gaps: int, may_be_new: bool
+    traits: Traits, labels: np.ndarray, copies: np.ndarray, metric: TableMetric, may_be_new: bool
 ) -> np.ndarray:
     """A weight from 0 to 1 for each trait.
 
@@ -30,10 +35,11 @@ def weigh(
         traits: Those of distinct rows, in an order that is as good as random.
         labels: The rows' class weights `[n, C]`, or zeros.
         copies: The total weight of each row's copies, and of its labelled ones `[2, n]`.
-        num_gaps: How many of the last traits say whether a number is missing.
+        metric: What gave the traits.
         may_be_new: Whether the unlabelled rows may hold classes of their own.
     """
     numbers, given = traits.numbers, labels.any(1)
+    count, num_gaps = len(metric.measured), len(metric.gappy)
     bins = [*map(_quartiles, numbers.T), *map(_commonest, traits.categories.T)]
     if len(bins) < 2:
         return np.ones(len(bins))
@@ -41,9 +47,11 @@ def weigh(
     tied = np.zeros(len(bins))  # A gap depends on the value that fills it, which says nothing.
     tied[: len(bins) - num_gaps] = _dependence([b[sample] for b in bins[: len(bins) - num_gaps]])
 
+    tied[:count] = np.maximum(tied[:count], [*map(_two_humps, numbers[sample].T)])
+
     evidence, share = np.zeros((2, len(bins)))
     if given.any():
-        known, count = _repeated(copies[1] * given), numbers.shape[1]
+        known = _repeated(copies[1] * given)
         rows = labels[known][:, labels.any(0)].astype(float)
         columns = [*bins[:count], *traits.categories.T]
         evidence, share = np.transpose([_by_counts(column[known], rows) for column in columns])
@@ -52,7 +60,8 @@ def weigh(
         share[:count] = np.maximum(share[:count], explained)
         spare = len(rows) - rows.shape[1]  # One label a class shows no spread within it.
         share = (max(spare, 0) * share + _WORTH * _USUAL_SHARE) / (max(spare, 0) + _WORTH)
-    chance = expit(_ALONE + (_TIED - _ALONE) * tied + evidence).clip(min=_LEAST_CHANCE * tied)
+    if_tied = expit(_TIED + evidence).clip(min=_LEAST_CHANCE)
+    chance = tied * if_tied + (1 - tied) * _chance_alone(evidence, tied)
     square = chance * (_LEAST_SHARE + share) ** _POWER
 
     if may_be_new and given.any() and not given.all():
@@ -63,8 +72,34 @@ def weigh(
             square[trait] = max(square[trait], expit(factor - _SURE) * apart**_POWER)
 
     weights = np.sqrt(square / square.max())
+    weights[:count] = weights[:count].clip(
+        min=(_SPARE / max((weights[:count] < 0.5).sum(), 1)) ** 0.5
+    )
     kept = weights >= min(_IDLE, np.sort(weights)[-2])  # One trait alone gives a mere chain.
-    return np.round(weights.clip(min=_IDLE / 2) * kept * 256) / 256
+    weights = weights.clip(min=_IDLE / 2) * kept
+    if metric.has_vector:  # Its numbers say little one by one.
+        weights[:count] = _BLOCK**0.5 * metric.scale / np.linalg.norm(metric.scale)
+    return np.round(weights / weights.max() * 256) / 256
+
+
+def _chance_alone(evidence: np.ndarray, tied: np.ndarray) -> np.ndarray:
+    """That each trait matters, if it depends on no other. The labels also tell how many do."""
+    prior = tied.max() * _CHANCES + (1 - tied.max()) / len(_CHANCES)
+    with_it = np.log(_SHARES)[:, None] + evidence
+    either = np.logaddexp(with_it, np.log1p(-_SHARES)[:, None])
+    return softmax(np.log(prior) + either @ (1 - tied)) @ np.exp(with_it - either)
+
+
+def _two_humps(values: np.ndarray) -> float:
+    """From 0 to 1, how surely numbers fall into two clusters, which is a sign of classes too."""
+    if len(np.unique(values)) < 20:
+        return 0.0
+    sums, below = (
+        np.sort(values - values.mean(dtype=float)).cumsum()[:-1],
+        np.arange(1, len(values)),
+    )
+    explained = (np.square(sums) / below / below[::-1]).max() / values.var(dtype=float)
+    return float(expit((explained - 0.83) / 0.01))  # One cut explains 0.75 of an even spread.
 
 
 def _repeated(weight: np.ndarray) -> np.ndarray:
@@ -103,7 +138,9 @@ def _dependence(bins: list[np.ndarray]) -> np.ndarray:
     for trait, own in enumerate(map(standardized, bins)):
         chi = np.add.reduceat(np.square(own.T @ others).sum(0), sizes.cumsum() - sizes) / len(own)
         freedom = ((own.shape[1] - 1) * (sizes - 1)).clip(min=1)
-        by_chance[trait] = chdtrc(freedom, chi.astype(float))[partners != trait].min()
+        redundant = chi > _REDUNDANT**2 * len(own) * (np.minimum(own.shape[1], sizes) - 1)
+        tests = chdtrc(freedom, chi.astype(float))
+        by_chance[trait] = tests[(partners != trait) & ~redundant].min(initial=1)
     return expit(-np.log(by_chance * (len(partners) - 1) + 1e-300) - _SURE)
 
 

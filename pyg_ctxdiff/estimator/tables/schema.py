@@ -19,6 +19,10 @@ _CONVERT = "convert such cells, as with read_csv's 'decimal', 'thousands' or 'pa
 _UNSEEN = -1  # The code of a category that the fitted rows lack.
 _FEWEST = 20  # Fewer values may all differ by chance.
 _MOST = 0.9
+# Such as 1,5 and $12.50, 12 kg and <5, or 3/4/2020 9:30 and 05-Mar-20.
+_NOTATION = re.compile(
+    r"([-+<>$€£ ]|[a-z]{3} )*\d([\d.,/: -]|(?<=[ -])[a-z]{3}(?=[ -]))*([%€]|[a-z]{1,3})?"
+)
 _ID = re.compile(r"(?i:(^|[\W_])(id|index|rownames|unnamed: 0))$|[a-z](Id|ID)$")
 
 
@@ -47,18 +51,14 @@ class Schema:
         parts = []
         for place, (kind, cells) in enumerate(zip(self.kinds, columns, strict=True)):
             if kind == "category":
-                known = self.categories[place]
-                encoder = OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=_UNSEEN)
-                parts.append(encoder.fit(known[:, None]).transform(cells.names()[:, None])[:, 0])
+                parts.append(_codes(cells.names(), self.categories[place]))
                 continue
             parts.append(numbers := cells.numbers())
             if kind == "unused":
                 numbers[:] = 0
             elif np.isinf(numbers).any():
                 raise ValueError(f"the column {cells.name!r} holds infinity; make it NaN or finite")
-            elif odd := [
-                v for v in cells.values or () if _is_notation(v) and np.isnan(as_number(v))
-            ]:
+            elif odd := _unread(cells):
                 raise ValueError(
                     f"the column of numbers {cells.name!r} holds {odd[0]!r}; {_CONVERT}"
                 )
@@ -87,7 +87,7 @@ def fit_schema(columns: list[Cells]) -> Schema:
         [cells.name for cells, kind in zip(columns, kinds, strict=True) if kind in wanted]
         for wanted in (("id", "row number"), ("text",), ("notation",))
     )
-    notes = [f"{ids} name the rows rather than describe them"] * bool(ids)
+    notes = [f"{ids} name the rows; to keep whole numbers, make them floats"] * bool(ids)
     notes += [f"{texts} hold free text; to use it, {EMBED}"] * bool(texts)
     notes += [
         f"{odd} hold numbers or times in a notation that can be read in several ways; "
@@ -108,11 +108,24 @@ def fit_schema(columns: list[Cells]) -> Schema:
     )
 
 
+def _codes(names: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """A reader may have made the number 1 of the name `01`, in a file where no name is a word."""
+    spelled = {as_name(as_number(name)): name for name in known} | {name: name for name in known}
+    spelled[""] = ""
+    encoder = OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=_UNSEEN)
+    names = np.fromiter((spelled.get(name, name) for name in names), object)
+    return encoder.fit(known[:, None]).transform(names[:, None])[:, 0]
+
+
 def _kind(cells: Cells) -> str:
     values = [value for value in cells.values or () if as_name(value)]
     parsed = np.isfinite([as_number(value) for value in values])
     # A few words among numbers, such as "unknown", are gaps.
-    if not cells.is_declared and (~parsed).sum() <= (1 - _MOST) * len(values):
+    if (
+        not cells.is_declared
+        and (~parsed).sum() <= (1 - _MOST) * len(values)
+        and not _unread(cells)
+    ):
         return "row number" if _counts_rows(cells) else "number"
     names = cells.names()
     count, distinct = (names != "").sum(), set(names) - {""}
@@ -121,24 +134,23 @@ def _kind(cells: Cells) -> str:
     words = np.median([name.count(" ") + 1 for name in distinct])
     if words >= 4 and len(distinct) > count / 2:
         return "text"
-    if not cells.is_declared and np.mean([_is_notation(name) for name in distinct]) > _MOST:
+    if not cells.is_declared and np.mean([bool(_NOTATION.fullmatch(n)) for n in distinct]) > _MOST:
         return "notation"
     return "category" if len(distinct) < _MOST * count else "text" if words >= 2 else "id"
 
 
+def _unread(cells: Cells) -> list[Any]:
+    """The values that have a digit, and so are no gap, but that are no plain number or time."""
+    return [v for v in cells.values or () if np.isnan(as_number(v)) and re.search(r"\d", str(v))]
+
+
 def _counts_rows(cells: Cells) -> bool:
-    """Whether they are distinct whole numbers, which are consecutive or are named as an id."""
+    """Whether they are distinct whole numbers, which count from 0 or 1, or are named as an id."""
     numbers = cells.numbers()
     numbers = numbers[np.isfinite(numbers)]
-    if len(numbers) < _FEWEST or (numbers % 1).any():
+    if not cells.may_be_ids or len(numbers) < _FEWEST or (numbers % 1).any():
         return False
     steps = np.diff(np.sort(numbers))
     if _ID.search(str(cells.name)):
         return bool((steps > 0).mean() > _MOST or abs(numbers).max() > 2**53)
-    return bool(steps.all() and (steps == 1).mean() > 0.5)
-
-
-def _is_notation(value: Any) -> bool:
-    """Such as `1,5`, `$12.50`, `7 %` or `3/4/2020 9:30`."""
-    pattern = r"[-+$€£ ]*\d[\d.,/: ]*(%|€|am|pm)?"
-    return isinstance(value, str) and bool(re.fullmatch(pattern, value))
+    return bool(steps.all() and (steps == 1).mean() > 0.5 and 0 <= numbers.min() < 10)
