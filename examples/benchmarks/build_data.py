@@ -1,17 +1,21 @@
 """Download the benchmarks' data from its public sources, and write the folder that they read.
 
 The embeddings need the package sentence-transformers, and download models from Hugging Face.
+The sounds need soundfile. They, WordNet and the fortunes come through Debian's `apt-get download`.
 """
 
 import common
-from sources import embeddings, geometry, masks, pixels
+from sources import embeddings, geometry, masks, pixels, sounds, texts
 
 BUILDERS = [
     *(pixels.mnist, pixels.fashion_mnist, pixels.usps, pixels.sslbook, pixels.omniglot),
     *(geometry.planetoid, geometry.heterophilous, geometry.modelnet10),
     *(masks.horses, masks.huts, masks.cells),
     *(embeddings.banking77, embeddings.ag_news, embeddings.cifar25, embeddings.reuters),
-    embeddings.fashion_resnet50,  # It reads what `fashion_mnist` wrote.
+    *(texts.wordnet, texts.fortunes, texts.devices, sounds.klettres, sounds.asterisk),
+    # These read what the builders above wrote.
+    *(embeddings.fashion_resnet50, embeddings.mnist_dinov2),
+    *(texts.banking77_distilbert, texts.trec_e5),
 ]
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """Each file is downloaded once, into a folder of the user's cache."""
 
+import subprocess
+import tempfile
 from pathlib import Path
 
 import pooch
@@ -29,3 +31,16 @@ def repository(name, commit="HEAD"):
 
 def wheel(path):
     return archive(f"https://files.pythonhosted.org/packages/{path}")
+
+
+def debian(package):
+    """The files of a Debian package, which is not installed. It needs apt, but not root."""
+    folder = CACHE / package
+    if not folder.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+            subprocess.run(["apt-get", "download", package], cwd=scratch, check=True)
+            (packed,) = Path(scratch).glob("*.deb")
+            subprocess.run(["dpkg-deb", "-x", packed, "files"], cwd=scratch, check=True)
+            Path(scratch, "files").rename(folder)
+    return folder

@@ -19,7 +19,7 @@ def save_sentences(path, texts, names):
     from sentence_transformers import SentenceTransformer
 
     x = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2").encode(list(texts))
-    np.savez(path, x=np.float16(x), y=np.unique(names, return_inverse=True)[1])
+    np.savez(path, x=np.float16(x), y=np.unique(names, return_inverse=True)[1], text=texts)
 
 
 def banking77(folder):
@@ -87,3 +87,17 @@ def fashion_resnet50(folder):
         images = torch.nn.functional.interpolate(images / 255, 96, mode="bilinear")
         parts.append(model(((images - 0.449) / 0.226).expand(-1, 3, -1, -1)).pooler_output)
     np.savez(folder / "fashion_resnet50.npz", x=torch.cat(parts).flatten(1).numpy(), y=y.numpy())
+
+
+@torch.no_grad()
+def mnist_dinov2(folder):
+    """The first 2,000 test images of MNIST, through DINOv2 at 56 pixels a side."""
+    from transformers import AutoModel
+
+    x, y = (part[:2000] for part in common.load(folder, "mnist_10k"))
+    model, parts = AutoModel.from_pretrained("facebook/dinov2-small").eval(), []
+    for images in x.view(-1, 1, 28, 28).split(50):
+        images = torch.nn.functional.interpolate(images / 255, 56, mode="bilinear")
+        with torch.autocast("cpu", torch.bfloat16):
+            parts.append(model(((images - 0.449) / 0.226).expand(-1, 3, -1, -1)).pooler_output)
+    np.savez(folder / "mnist_dinov2.npz", x=torch.cat(parts).half().numpy(), y=y.numpy())

@@ -65,12 +65,13 @@ def sslbook(folder):
 
 def omniglot(folder):
     """The original split, with bright ink on black."""
-    rows = []
+    rows, alphabets = [], []
     for split, part in enumerate(("background", "evaluation")):
         url = download.github("brendenlake/omniglot", f"python/images_{part}.zip")
         for path in sorted(download.archive(url).glob(f"images_{part}/*/*/*.png")):
             image = Image.open(path).convert("L").resize((28, 28), Image.Resampling.BOX)
             rows.append((255 - np.array(image), f"{split}/{path.parent.parts[-2:]}", split))
+            alphabets.append(f"{split}/{path.parts[-3]}")
     x, names, split = map(np.array, zip(*rows, strict=True))
-    y = np.unique(names, return_inverse=True)[1]
-    np.savez(folder / "omniglot_28.npz", x=x, y=y, split=split)
+    y, alphabet = (np.unique(part, return_inverse=True)[1] for part in (names, alphabets))
+    np.savez(folder / "omniglot_28.npz", x=x, y=y, alphabet=alphabet, split=split)
