@@ -5,7 +5,7 @@ The sounds need soundfile. They, WordNet and the fortunes come through Debian's 
 """
 
 import common
-from sources import embeddings, geometry, masks, pixels, sounds, texts
+from sources import embeddings, geometry, masks, pixels, sounds, texts, uci
 
 BUILDERS = [
     *(pixels.mnist, pixels.fashion_mnist, pixels.usps, pixels.sslbook, pixels.omniglot),
@@ -13,6 +13,7 @@ BUILDERS = [
     *(masks.horses, masks.huts, masks.cells),
     *(embeddings.banking77, embeddings.ag_news, embeddings.cifar25, embeddings.reuters),
     *(texts.wordnet, texts.fortunes, texts.devices, sounds.klettres, sounds.asterisk),
+    *(texts.trec, uci.tables),
     # These read what the builders above wrote.
     *(embeddings.fashion_resnet50, embeddings.mnist_dinov2),
     *(texts.banking77_distilbert, texts.trec_e5),

@@ -5,10 +5,11 @@ import shutil
 
 import common
 import numpy as np
+import pandas as pd
 from PIL import Image
 from scipy.io import loadmat
 
-from sources import download
+from sources import download, uci
 
 IDX_FILES = [
     f"{part}-{kind}-ubyte" for part in ("train", "t10k") for kind in ("images-idx3", "labels-idx1")
@@ -61,6 +62,8 @@ def sslbook(folder):
         y = np.unique(data["y"].ravel(), return_inverse=True)[1]
         arrays = {key: rows.astype(int) for key, rows in splits.items()}
         np.savez(folder / f"sslbook_{name}.npz", x=np.float32(data["X"]), y=y, **arrays)
+    data = loadmat(source / "data5.mat")
+    uci.save(folder, "g241c", pd.DataFrame(np.c_[data["X"], data["y"]]))
 
 
 def omniglot(folder):

@@ -9,6 +9,7 @@ from sources import download
 
 ROWS = 2000
 E5, DISTILBERT = "intfloat/e5-small-v2", "distilbert/distilbert-base-uncased"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 TOPICS = "art computers drugs education food law love medicine politics science sports startrek"
 
 
@@ -69,6 +70,18 @@ def banking77_distilbert(folder):
     arrays = np.load(folder / "banking77_minilm.npz")
     texts, y = (arrays[key][arrays["y"] % 3 == 0] for key in ("text", "y"))
     save(folder / "banking77_distilbert.npz", texts, y, DISTILBERT)
+
+
+def trec(folder):
+    """Li and Roth's training questions by type."""
+    url = download.github("nltk/nltk_data", "packages/corpora/qc.zip", "gh-pages")
+    lines = (download.archive(url) / "qc" / "train.txt").read_text("latin-1").splitlines()
+    rows = [line.split(" ", 1) for line in lines]
+    fine, text = np.random.default_rng(0).permutation(rows)[:4000].T
+    coarse = [name.split(":")[0] for name in fine]
+    y, y_fine = (np.unique(names, return_inverse=True)[1] for names in (coarse, fine))
+    (folder / "tasks").mkdir(exist_ok=True)
+    np.savez(folder / "tasks" / "trec.npz", x=encode(text, MINILM), y=y, y_fine=y_fine, text=text)
 
 
 def trec_e5(folder):
