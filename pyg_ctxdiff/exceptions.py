@@ -18,7 +18,7 @@ _BETWEEN = ("pyg_ctxdiff", "torch", "torch_geometric", "sklearn", "joblib")
 
 
 class CalibrationWarning(UserWarning):
-    """There are too few labels to tell how often a class is right."""
+    """The labels are all of one class, so they cannot tell how often a class is right."""
 
 
 class ConvergenceWarning(UserWarning):

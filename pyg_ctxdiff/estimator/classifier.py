@@ -17,17 +17,19 @@ from pyg_ctxdiff.estimator.edits import edit, read_row_numbers
 from pyg_ctxdiff.estimator.layout import Layout
 from pyg_ctxdiff.estimator.loop import Loop
 from pyg_ctxdiff.estimator.mistakes import check_marker_is_no_class
-from pyg_ctxdiff.estimator.points import Points, fingerprints
+from pyg_ctxdiff.estimator.points import Points
+from pyg_ctxdiff.estimator.repeats import of_further_copies
 from pyg_ctxdiff.estimator.rows import as_container, read_new_rows, read_rows
 from pyg_ctxdiff.estimator.scoring import Scorer
 from pyg_ctxdiff.estimator.solver import Request, Solver, is_by_class, read_prior
 from pyg_ctxdiff.estimator.space import Space
-from pyg_ctxdiff.estimator.stored import VERSION, upgrade
+from pyg_ctxdiff.estimator.stored import pack, unpack
 from pyg_ctxdiff.estimator.tables.metric import TableMetric
 from pyg_ctxdiff.estimator.tables.schema import Schema
-from pyg_ctxdiff.exceptions import warn
+from pyg_ctxdiff.exceptions import CalibrationWarning, warn
 from pyg_ctxdiff.models import ContextLabelPropagation, PropagationResult
 
+_NOT_STORED = "_solver", "_result", "_kept_scorer"
 _NOT_KEPT = "the version that fitted this estimator did not keep {}; fit it again"
 
 
@@ -38,9 +40,10 @@ class StoppedEarlyWarning(ConvergenceWarning, exceptions.ConvergenceWarning):
 class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
     """Label all rows of `X` from a few, with `ContextLabelPropagation` on their kNN graph.
 
-    It chooses how to compare the rows, and joins each to its nearest ones. Where the features also
-    predict the classes directly, as embeddings do, it adds that prediction. The manual's page on
-    label propagation has the rules. Sparse rows stay sparse, and repeated rows become one node.
+    It chooses how to compare the rows, and joins each to its nearest ones. A small trained
+    network weighs the diffusion on that graph against regressions, trees and class means, and gives
+    probabilities. The manual's page on label propagation has the details.
+    Sparse rows stay sparse, and repeated rows become one node.
     `X` may be a table as it was read, with categories, dates and gaps: see the page on tables.
     The time is mostly that of `graph.knn`, and memory is linear in the size of `X`.
 
@@ -60,7 +63,8 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
         wide_neighbors: A second, larger k, whose affinities are averaged with the first's, or
             `None`. With `"auto"` it is 30 under the cosine metrics, if `n_neighbors` is left at
             10 and there are 60 rows a class.
-        feature_weight: How much the features count, from 0 to 1. By default the data decides.
+        feature_weight: With 0, only the graph counts. By default, as with 1, the network judges
+            how far to trust the features. A number between mixes the two results.
         align: If the unlabelled rows are offset from 50 or more labelled ones, as a new batch of
             measurements may be, remove that offset. It takes two classes among them to show one.
         distrust: Set aside the labels with a low `label_quality_`, and give their rows a class
@@ -78,19 +82,18 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
         classes_: The classes, sorted.
         transduction_: The class of each row of `X`. A row without one gets -1 if the classes are
             numbers (NaN if -1 is a class), and otherwise `None`.
-        label_distributions_: The scores of each row `[n_samples, n_classes]`; zeros for no class.
-        confidence_: The chance that `transduction_` is right, for each row. It warns if there are
-            under 30 labels, or under 3 a class on average. It comes from a cross-validation of the
-            labels, which runs when it is first read.
-        label_quality_: The chance that a row's given label is right, or NaN if it has none. It
-            comes from the same cross-validation.
+        label_distributions_: The probabilities of each row `[n_samples, n_classes]`; zeros for no
+            class. A labelled row has its label.
+        confidence_: The largest of them: the chance that `transduction_` is right, for each row.
+        label_quality_: The chance that a row's given label is right, or NaN if it has none.
         graph_: The symmetric affinities that were used, as a sparse `[n_samples, n_samples]`. Of
             repeated rows, only one has edges.
         metric_: The metric that was used.
         column_weights_: What each column of a table counted for `[n_features]`, from 0 to 1; or
             `None` under another metric.
         n_neighbors_: The one or two numbers of neighbours that were used.
-        feature_weight_: How much the features counted, from 0 to 1.
+        feature_weight_: How much the features could count: `feature_weight`, or 1 by default. It is
+            0 if there were none to use.
         shift_: What was subtracted from the unlabelled rows `[n_features]`, or `None`.
         X_: A copy of the training rows, as numbers.
         n_iter_: The solver's iterations, over all its solves; 1 if there was nothing to solve.
@@ -110,6 +113,8 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
     _points: Points
     _graph: csr_array
     _solver: Solver | None
+    _result: PropagationResult | None
+    _kept_scorer: Scorer | None
 
     def __init__(
         self,
@@ -164,17 +169,14 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
         return self.fit(X, y, sample_weight).transduction_
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Score new rows by their nearest fitted rows, and by the features as `fit` did.
+        """The probabilities of new rows, from their nearest fitted rows and from their features.
 
-        A copy of a fitted row gets that row's scores. A row gets zeros, with a warning, if it is
-        empty under the cosine metric, or if most of its neighbours have no class.
+        A copy of a fitted row gets what an unlabelled copy got in `fit`. A row gets zeros, with a
+        warning, if it is empty under the cosine metric, or if its neighbours have no class.
         """
         rows = self._new_rows(X)
         check_scores(rows.shape[0], len(self.classes_), 0, itemsize=8, arrays=4)
-        point = np.full(rows.shape[0], -1)
-        if self._space is not None:
-            point = self._points.find(fingerprints(rows))
-        scores = self._scorer()(point, rows)
+        scores = self._scorer()(self._scorer().find(rows), rows)
         self._scorer().warn_of_rows_without_class(rows, scores)
         return scores
 
@@ -222,7 +224,8 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
             if self._weights_are_stale(request):
                 draft._build(request)
             else:
-                draft._adopt(request, solver.solve(request, self._points, self._result))
+                init = self._result if request.options == old.options else None
+                draft._adopt(request, solver.solve(request, self._points, init))
         return self
 
     def novelty(self, X: Any) -> np.ndarray:
@@ -246,7 +249,11 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
 
     @property
     def confidence_(self) -> np.ndarray:
-        return self._loop().confidence()
+        check_is_fitted(self)
+        if len(self.classes_) == 1:
+            message = "With labels of one class only, a confidence of 1 says nothing"
+            warn(f"{message}; label another class", CalibrationWarning)
+        return self.label_distributions_.max(1) if self._calibrated else self._loop().confidence()
 
     @property
     def label_quality_(self) -> np.ndarray:
@@ -291,16 +298,16 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
         return tags
 
     def __dir__(self) -> list[str]:
-        """A notebook's display reads all attributes, and must not start a cross-validation."""
+        """A notebook's display reads all attributes, and must start no solve and no warning."""
         names = set(object.__dir__(self)) - {"confidence_", "label_quality_"}
         return [name for name in names if hasattr(self, name)]
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {**super().__getstate__(), "_format": VERSION}
-        return {name: state[name] for name in state if name not in ("_solver", "_result")}
+        state = super().__getstate__()
+        return pack({name: state[name] for name in state if name not in _NOT_STORED})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(upgrade(state) | {"_solver": None, "_result": None})
+        super().__setstate__(unpack(state) | dict.fromkeys(_NOT_STORED))
 
     def _request_for(self, classes: np.ndarray, codes: np.ndarray, weight: np.ndarray) -> Request:
         names = "diffusivity", "feature_weight", "distrust", "tol", "max_iter"
@@ -332,7 +339,7 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
         return 2 * (then != now).sum() >= old.given.sum()
 
     def _check_size(self, request: Request) -> None:
-        arrays = 9 if self.feature_weight == 0 or self.affinity == "precomputed" else 14
+        arrays = 11 if self.feature_weight == 0 or self.affinity == "precomputed" else 14
         sizes = self.X_.shape[0], len(request.classes), int(request.given.sum())
         check_scores(*sizes, self.X_.dtype.itemsize, arrays)
 
@@ -350,10 +357,13 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
         self.feature_weight_ = float(result.feature_weight[0])
         state = {} if result.class_model is None else result.class_model.state_dict()
         self._class_model = {name: value.cpu().numpy() for name, value in state.items()}
-        self._scores, point = result.scores.cpu().numpy(), self._points.of_row
+        believed, point = result.mask.cpu().numpy(), self._points.of_row
+        scores = result.scores.cpu().numpy()
+        self._scores = of_further_copies(scores, believed, self._points, request, self._graph)
+        self._calibrated, self._kept_scorer = True, None
         scores = self._scorer()(point, self.X_)
         # Each row keeps its own label, whatever its copies have.
-        kept = request.given & ((point < 0) | result.mask.cpu().numpy()[point])
+        kept = request.given & ((point < 0) | believed[point])
         scores[kept] = 0
         scores[kept, request.codes[kept]] = 1
         self.label_distributions_ = scores
@@ -374,7 +384,10 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
         return rows
 
     def _scorer(self) -> Scorer:
-        return Scorer(self._space, self._points, self._scores, self._class_model, self.device)
+        if self._kept_scorer is None or self._kept_scorer.device != self.device:
+            fitted = self._space, self._points, self._scores, self._class_model
+            self._kept_scorer = Scorer(*fitted, self.device)
+        return self._kept_scorer
 
     def _resume(self) -> tuple[Solver, Request]:
         check_is_fitted(self)

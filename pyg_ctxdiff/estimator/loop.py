@@ -1,6 +1,5 @@
 """The answers of the labelling loop, carried from the points back to the user's rows."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +12,6 @@ from pyg_ctxdiff.estimator.points import as_dense, as_tensor
 from pyg_ctxdiff.estimator.scoring import Scorer
 from pyg_ctxdiff.estimator.solver import Request
 from pyg_ctxdiff.estimator.tables.metric import TableMetric
-from pyg_ctxdiff.exceptions import CalibrationWarning
 from pyg_ctxdiff.models import PropagationResult
 
 _MOST_NOVEL = 100.0  # As in `PropagationResult.novelty`.
@@ -37,7 +35,8 @@ class Loop:
     x: Tensor | None
 
     def confidence(self) -> np.ndarray:
-        of_points = self.result.probabilities.cpu().numpy()
+        """The chance of each row's class under the `result`, for `scores` that came from elsewhere."""
+        of_points = self.result.scores.cpu().numpy()
         point = self.scorer.points.of_row
         out = replace(self.scorer, scores=of_points, class_model={})(point, self.rows)
         out = out[np.arange(len(out)), self.scores.argmax(1)] * self.scores.any(1)
@@ -47,9 +46,7 @@ class Loop:
         """A label on an empty row cannot be checked, and is taken at its word."""
         given, point = self.request.given, self.scorer.points.of_row
         out, checked = np.where(given, 1, np.nan), given & (point >= 0)
-        with warnings.catch_warnings():  # Even few labels can be ranked.
-            warnings.simplefilter("ignore", CalibrationWarning)
-            posterior = self.result.probabilities.cpu().numpy()
+        posterior = self.result.probabilities.cpu().numpy()
         out[checked] = posterior[point[checked], self.request.codes[checked]]
         return out
 

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from scipy.sparse import csr_array
 from torch import Tensor
@@ -51,6 +52,21 @@ def search(points: Tensor, queries: Tensor | None, k: int, angular: bool = False
     return Neighbors(
         index, sqdist, len(points), 2 - 1e-5 if angular and points.is_sparse else torch.inf
     )
+
+
+def search_few(points: np.ndarray, squares: np.ndarray, queries: np.ndarray, k: int) -> Neighbors:
+    """Like `search`, with no set-up but the points' squared lengths: one pass for each query."""
+    k, rounding = min(k, len(points)), (points.shape[1] + 4) * np.finfo(points.dtype).eps
+    index, sqdist = np.empty((len(queries), k), int), np.empty((len(queries), k))
+    for row, query in enumerate(queries.astype(float)):
+        with np.errstate(all="ignore"):  # What overflows stays in doubt.
+            rough = squares - points @ (2 * query).astype(points.dtype)
+            error = rounding * (squares + query @ query)
+            near = np.flatnonzero(~(rough - error > np.partition(rough + error, k - 1)[k - 1]))
+        exact = np.square(points[near] - query).sum(1)
+        order = exact.argsort(kind="stable")[:k]
+        index[row], sqdist[row] = near[order], exact[order]
+    return Neighbors(torch.from_numpy(index), torch.from_numpy(sqdist), len(points))
 
 
 @on_host_if_limited

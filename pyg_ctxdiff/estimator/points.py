@@ -26,10 +26,10 @@ class Points(NamedTuple):
     keys: np.ndarray
     of_key: np.ndarray | None = None
 
-    def find(self, keys: np.ndarray) -> np.ndarray:
-        """The point of each fingerprint, or −1."""
-        place = look_up(keys, self.keys)
-        return place if self.of_key is None else np.append(self.of_key, -1)[place]
+    def find(self, keys: np.ndarray, order: np.ndarray) -> np.ndarray:
+        """The point of each fingerprint, or −1. `order` sorts those of the points."""
+        place = look_up(keys, self.keys, order)
+        return place if self.of_key is None else np.where(place < 0, -1, self.of_key[place])
 
     def merged(self, group: np.ndarray) -> tuple["Points", np.ndarray]:
         """One point for each value in `group` `[n]`, in their order; and the old ones that stay."""
@@ -42,14 +42,13 @@ def find_points(keys: np.ndarray, counted: np.ndarray) -> Points:
     """Rows with equal `keys` are one point."""
     rows = np.flatnonzero(counted)
     first = rows[np.sort(np.unique(keys[rows], return_index=True)[1])]
-    return Points(first, look_up(keys, keys[first]), keys[first])
+    return Points(first, look_up(keys, keys[first], keys[first].argsort()), keys[first])
 
 
-def look_up(keys: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Each key's place among the distinct `known` ones, or −1."""
+def look_up(keys: np.ndarray, known: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """Each key's place among the distinct `known` ones, which `order` sorts, or −1."""
     if len(known) == 0:
         return np.full(len(keys), -1)
-    order = known.argsort()
     place = order[np.searchsorted(known, keys, sorter=order).clip(max=len(known) - 1)]
     return np.where(known[place] == keys, place, -1)
 

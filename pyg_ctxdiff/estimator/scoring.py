@@ -1,14 +1,17 @@
 """From the scores of the fitted points to those of any rows."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from pyg_ctxdiff.estimator.points import Points, as_edges, as_tensor, entries_per_row
+from pyg_ctxdiff.estimator.points import Points, as_edges, as_tensor, entries_per_row, fingerprints
 from pyg_ctxdiff.estimator.space import Space
+from pyg_ctxdiff.estimator.stored import former_scores
 from pyg_ctxdiff.exceptions import UnreachedWarning, warn
 from pyg_ctxdiff.models import ClassModel
 
@@ -19,7 +22,7 @@ class Scorer:
 
     Attributes:
         space: None if rows are affinities.
-        class_model: The state of a `ClassModel`, or nothing if the features do not count.
+        class_model: The state of a `ClassModel`. Without one, the neighbours vote.
     """
 
     space: Space | None
@@ -35,6 +38,12 @@ class Scorer:
         if new.any() and (new := new & ~self.is_empty(rows)).any():
             scores[new] = self._extend(rows if new.all() else rows[new])
         return scores
+
+    def find(self, rows: Any) -> np.ndarray:
+        """The point that each row is a copy of, or −1."""
+        if self.space is None:
+            return np.full(rows.shape[0], -1)
+        return self.points.find(fingerprints(rows), self._order)
 
     def place(self, rows: Any) -> tuple[Tensor | None, csr_array]:
         """The rows after the metric, and their affinities to the points."""
@@ -59,13 +68,24 @@ class Scorer:
             message = f"No label reaches {count} of the {len(scores)} rows, which get no class"
             warn(f"{message}; label some of them, or {remedy}", UnreachedWarning)
 
+    @cached_property
+    def _order(self) -> np.ndarray:
+        return self.points.keys.argsort()
+
+    @cached_property
+    def _model(self) -> ClassModel:
+        return ClassModel({k: as_tensor(v, self.device) for k, v in self.class_model.items()})
+
     def _extend(self, rows: Any) -> np.ndarray:
         x, affinities = self.place(rows)
         total = affinities.sum(1)[:, None]
-        votes = affinities @ self.scores.astype(float) / np.where(total > 0, total, 1)
+        votes = affinities.astype(self.scores.dtype) @ self.scores / np.where(total > 0, total, 1)
         reached = votes.sum(1, keepdims=True)
-        if self.class_model and x is not None:
-            model = ClassModel({k: as_tensor(v, self.device) for k, v in self.class_model.items()})
-            edges, scores = as_edges(affinities, self.device), as_tensor(self.scores, self.device)
-            return model(x, *edges, scores).cpu().numpy() * (reached > 0)
-        return votes * (reached > 0.5) / reached.clip(min=0.5)
+        if "anchors" in self.class_model:
+            return former_scores(self.class_model, x, affinities, votes) * (reached > 0)
+        if not self.class_model:
+            return votes * (reached > 0.5) / reached.clip(min=0.5)
+        edges, scores = as_edges(affinities, self.device), as_tensor(self.scores, self.device)
+        x = torch.zeros(len(votes), 1, device=self.device) if x is None else x
+        found = self._model(x, *edges, scores).cpu().numpy()
+        return found * (reached > (0 if self.class_model["feature_weight"] else 0.5))

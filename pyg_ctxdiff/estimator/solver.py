@@ -56,17 +56,16 @@ class Solver:
     def solve(
         self, request: Request, points: Points, init: PropagationResult | None = None
     ) -> PropagationResult:
+        """An `init` from this solver brings its prepared graph and features along."""
         labels, label_weight = request.pooled(points)
+        on = {"edge_index": self.graph, "edge_weight": self.weight, "x": self.x}
         return ContextLabelPropagation(**request.options).solve(
             as_tensor(labels, self.device),
-            self.graph,
-            edge_weight=self.weight,
             num_classes=len(request.classes),
             class_prior=request.prior,
-            x=self.x,
             label_weight=as_tensor(label_weight, self.device),
-            init=init,
             quiet=True,
+            **(on if init is None else {"init": init}),
         )
 
 

@@ -1,16 +1,19 @@
 """The points under their metric."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, issparse
 from torch import Tensor
 
 from pyg_ctxdiff.estimator.metrics import Metric
-from pyg_ctxdiff.estimator.neighbors import Neighbors, search
+from pyg_ctxdiff.estimator.neighbors import Neighbors, search, search_few
 from pyg_ctxdiff.estimator.points import as_dense, as_tensor
 from pyg_ctxdiff.estimator.tables.metric import TableMetric
+
+_FEW = 4  # Queries that are not worth a tree, or a copy of the points.
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,8 @@ class Space:
 
     def neighbors(self, queries: Any, device: Any) -> Neighbors:
         """Of rows after the metric, or with None of the points themselves."""
+        if queries is not None and not issparse(queries) and len(queries) <= _FEW:
+            return search_few(self.points, self._squares, queries, max(self.scales))
         queries = None if queries is None else as_tensor(queries, device)
         points, angular = as_tensor(self.points, device), self.metric.name == "cosine"
         return search(points, queries, max(self.scales), angular)
@@ -50,3 +55,7 @@ class Space:
             gaps = [replace(self, scales=(1,)).neighbors(r, device).sqdist for r in (rows, moved)]
             rows = np.where((gaps[1] < gaps[0]).numpy(), moved, rows)
         return rows
+
+    @cached_property
+    def _squares(self) -> np.ndarray:
+        return np.einsum("ij,ij->i", self.points, self.points)

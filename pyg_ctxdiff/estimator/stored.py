@@ -1,26 +1,90 @@
-"""Opening estimators that earlier versions pickled."""
+"""The pickled form of an estimator: plain arrays. And opening those of earlier versions."""
 
-from dataclasses import replace
+from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import softmax
+from sklearn.preprocessing import normalize
 
 from pyg_ctxdiff.estimator.metrics import Metric
-from pyg_ctxdiff.estimator.points import Points
+from pyg_ctxdiff.estimator.points import Points, as_tensor
+from pyg_ctxdiff.estimator.solver import Request
 from pyg_ctxdiff.estimator.space import Space
+from pyg_ctxdiff.estimator.tables.columns import Dummies
+from pyg_ctxdiff.estimator.tables.metric import Category, TableMetric
+from pyg_ctxdiff.estimator.tables.schema import Schema
 
-VERSION = 4
+VERSION = 5
+# The fitted parts, under the names that a pickle knows them by.
+_PARTS: dict[str, Any] = {
+    "category": Category,
+    "dummies": Dummies,
+    "metric": Metric,
+    "points": Points,
+    "request": Request,
+    "schema": Schema,
+    "space": Space,
+    "table metric": TableMetric,
+}
 
 
-def upgrade(state: dict[str, Any]) -> dict[str, Any]:
-    """Bring an estimator's pickled attributes up to date. It predicts what it did."""
-    state = dict(state)
+def pack(state: dict[str, Any]) -> dict[str, Any]:
+    """An estimator's attributes, with each fitted part as a dictionary of its fields."""
+    return {name: _pack(value) for name, value in state.items()} | {"_format": VERSION}
+
+
+def unpack(state: dict[str, Any]) -> dict[str, Any]:
+    """The attributes again, from any version. The estimator predicts what it did."""
+    state = {name: _unpack(value) for name, value in state.items()}
     version = state.pop("_format", 1)
     if version > VERSION:
         raise ValueError("this estimator was pickled by a later version of pyg_ctxdiff; upgrade it")
-    for step in (_from_version_1, _from_version_2, _from_version_3)[version - 1 :]:
+    steps = _from_version_1, _from_version_2, _from_version_3, _from_version_4
+    for step in steps[version - 1 :]:
         state = step(state)
     return state
+
+
+def former_scores(
+    model: dict[str, np.ndarray], x: Any, affinities: csr_array, votes: np.ndarray
+) -> np.ndarray:
+    """The scores of new rows under the arrays that versions 2 to 4 fitted to the features."""
+    x, basis = x.cpu().index_select(1, as_tensor(model["columns"], "cpu")), model["basis"]
+    own = (x @ x.new_tensor(basis)).numpy()
+    filled = own.any(1, keepdims=True) | (not x.is_sparse)
+    own = normalize((own / model["scale"] - model["mean"] @ basis) * filled)
+    z = normalize(own + model["smoothing"] * (normalize(affinities, "l1") @ model["smooth"] - own))
+    votes, kernel = normalize(votes, "l1"), np.exp(model["gamma"] * (z @ model["anchors"].T - 1))
+    logits = z @ model["weight"] + model["offset"] + kernel @ model["coefficients"]
+    out = (1 - model["trust"]) * votes
+    columns = model["classes"]
+    out[:, columns] += model["trust"] * softmax(logits + model["vote_weight"] * votes[:, columns], 1)
+    return out
+
+
+def _pack(value: Any) -> Any:
+    if type(value) is list:
+        return [*map(_pack, value)]
+    part = next((name for name, kind in _PARTS.items() if type(value) is kind), None)
+    if part is None:
+        return value
+    names = [field.name for field in fields(value)] if is_dataclass(value) else value._fields
+    return {"_part": part} | {name: _pack(getattr(value, name)) for name in names}
+
+
+def _unpack(value: Any) -> Any:
+    if type(value) is list:
+        return [*map(_unpack, value)]
+    if type(value) is not dict or "_part" not in value:
+        return value
+    return _PARTS[value["_part"]](**{k: _unpack(v) for k, v in value.items() if k != "_part"})
+
+
+def _from_version_4(state: dict[str, Any]) -> dict[str, Any]:
+    """Its scores were no probabilities."""
+    return state | ({"_calibrated": False} if "X_" in state else {})
 
 
 def _from_version_3(state: dict[str, Any]) -> dict[str, Any]:

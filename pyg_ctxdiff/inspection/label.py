@@ -14,10 +14,10 @@ from torch import Tensor
 
 from pyg_ctxdiff._checks import check_size
 from pyg_ctxdiff._labels import plain
-from pyg_ctxdiff.exceptions import ConvergenceWarning, InputWarning, UnreachedWarning, warn
+from pyg_ctxdiff.exceptions import ConvergenceWarning, UnreachedWarning, warn
 from pyg_ctxdiff.inspection.classes import in_order, read_node_labels
 from pyg_ctxdiff.inspection.edges import Edges, check_graph
-from pyg_ctxdiff.inspection.features import read_features, weigh
+from pyg_ctxdiff.inspection.features import read_features
 from pyg_ctxdiff.inspection.files import defaults
 from pyg_ctxdiff.inspection.values import as_names
 from pyg_ctxdiff.models import ContextLabelPropagation
@@ -78,13 +78,12 @@ def label_nodes(
         torch.from_numpy(columns.y),
         torch.from_numpy(edges.ends),
         edge_weight=_weights(graph, edges, weight),
+        batch=torch.from_numpy(columns.group),
         x=x,
         class_prior=None if class_prior is None else _prior(class_prior, classes),
         quiet=True,
     )
     scores = result.scores.numpy()
-    if x is not None and model.feature_weight is None and not result.feature_weight.any():
-        scores = _with_features(scores, x.numpy(), np.where(result.mask.numpy(), y, -1))
     best = np.where(
         scores.any(1), columns.classes(np.arange(len(y)), scores.argmax(1)), -1
     ).tolist()
@@ -108,23 +107,28 @@ def label_nodes(
 
 
 class _Columns:
-    """The columns of the scores. Classes in different components never meet, so they share one.
+    """The columns of the scores. Components that share no class are labelled as separate graphs,
+    whose classes share the columns.
 
     Args:
         y: Each node's class, or -1.
         ends: The edges. Without them, each class has a column of its own.
 
     Attributes:
+        group: Each node's graph.
         y: Each node's column, or -1.
     """
 
     def __init__(self, y: np.ndarray, ends: np.ndarray | None) -> None:
-        component, labelled, count = np.zeros_like(y), y >= 0, y.max() + 1
+        self.group, labelled, count = np.zeros_like(y), y >= 0, y.max() + 1
         if ends is not None:
-            matrix = coo_array((np.ones(ends.shape[1]), tuple(ends)), (len(y),) * 2)
-            component += csgraph.connected_components(matrix, directed=False)[1]
-        pairs, place = np.unique((component * count + y)[labelled], return_inverse=True)
-        self._classes, self._first = pairs % count, np.searchsorted(pairs, component * count)
+            ends = np.hstack([ends, [np.flatnonzero(labelled), len(y) + y[labelled]]])
+            matrix = coo_array((np.ones(ends.shape[1]), tuple(ends)), (len(y) + count,) * 2)
+            found = csgraph.connected_components(matrix, directed=False)[1][: len(y)]
+            found[~np.isin(found, found[labelled])] = found[labelled][0]
+            self.group += np.unique(found, return_inverse=True)[1]
+        pairs, place = np.unique((self.group * count + y)[labelled], return_inverse=True)
+        self._classes, self._first = pairs % count, np.searchsorted(pairs, self.group * count)
         self.y = y.copy()
         self.y[labelled] = place - self._first[labelled]
 
@@ -136,17 +140,6 @@ class _Columns:
         out, (nodes, columns) = np.zeros((len(scores), count)), scores.nonzero()
         out[nodes, self.classes(nodes, columns)] = scores[nodes, columns]
         return out
-
-
-def _with_features(scores: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    weighed = weigh(scores, x, y)
-    if weighed is None:
-        warn(
-            "'features' play no part, since the labels do not show that they tell the classes "
-            "apart; give more labels, or a 'model' with a 'feature_weight'",
-            InputWarning,
-        )
-    return scores if weighed is None else weighed
 
 
 def _weights(graph: nx.Graph, edges: Edges, name: Hashable | None) -> Tensor | None:

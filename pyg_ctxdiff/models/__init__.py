@@ -4,8 +4,8 @@ from pyg_ctxdiff.models.contour.chan_vese import ChanVese
 from pyg_ctxdiff.models.contour.deep import DeepActiveContour
 from pyg_ctxdiff.models.few_shot.model import FewShotEGNN
 from pyg_ctxdiff.models.label_propagation.class_model import ClassModel
-from pyg_ctxdiff.models.label_propagation.model import ContextLabelPropagation
-from pyg_ctxdiff.models.label_propagation.result import PropagationResult
+from pyg_ctxdiff.models.propagation import ContextLabelPropagation
+from pyg_ctxdiff.models.labeling.result import PropagationResult
 from pyg_ctxdiff.models.label_propagation.settings import PropagationSettings
 from pyg_ctxdiff.models.labeling.choose import choose_nodes
 from pyg_ctxdiff.models.point_cloud.transformer import PointCloudTransformer

@@ -5,7 +5,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from pyg_ctxdiff.graph.groups import Groups
-from pyg_ctxdiff.models.label_propagation.model import ContextLabelPropagation
+from pyg_ctxdiff.models.label_propagation.settings import PropagationSettings
+from pyg_ctxdiff.models.propagation import ContextLabelPropagation
 from pyg_ctxdiff.nn import KNNAffinity
 from pyg_ctxdiff.nn.numerics import normalize_rows
 
@@ -27,7 +28,8 @@ def join_propagation(scores: Tensor, labels: Tensor, views: list[Tensor], batch:
         means = (episodes.spread(episodes.sum(view) / episodes.size[:, None]) for view in views)
         points = torch.cat([normalize(v - mean) for v, mean in zip(views, means, strict=True)], 1)
         edge_index, weight = KNNAffinity(_NEIGHBORS)(points, batch)
-        flow = ContextLabelPropagation().solve(labels, edge_index, None, weight, quiet=True).scores
+        model = ContextLabelPropagation(settings=PropagationSettings(read_out=False))
+        flow = model.solve(labels, edge_index, None, weight, quiet=True).scores
         present = episodes.sum(labels) > 0
         each = episodes.sum((~known).to(scores.dtype)) / present.sum(1, keepdim=True).clamp(min=1)
         share = episodes.spread(each / (each + _EVEN))

@@ -1,1 +1,1 @@
-"""Label propagation by context-guided diffusion."""
+"""From labels to probabilities. `method.py` shows the steps in order."""

@@ -1,102 +1,130 @@
-"""Joining the evidence of the features to the flow, graph by graph."""
+"""The features of one graph, in the forms that the sources read. None of this needs a label."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from pyg_ctxdiff.graph import Graph
-from pyg_ctxdiff.graph.components import separate
-from pyg_ctxdiff.models.label_propagation.class_model import ClassModel, blend
-from pyg_ctxdiff.models.label_propagation.evidence import Evidence
-from pyg_ctxdiff.models.label_propagation.inputs import Inputs
 from pyg_ctxdiff.models.label_propagation.nodes import Nodes
-from pyg_ctxdiff.models.label_propagation.projection import principal_directions
-from pyg_ctxdiff.models.label_propagation.reduced import Reduced
-from pyg_ctxdiff.models.label_propagation.settings import PropagationSettings
+from pyg_ctxdiff.models.label_propagation.projection import Projection, principal_directions
+
+_RANK, SMOOTH_RANK = 256, 128
+_WHITENING = 0.4  # Each principal direction is divided by this power of its deviation.
+_MOST_COLUMNS = 128  # Of more, no single one says much.
+_PROBES = 256
 
 
-class Joined(NamedTuple):
-    """Scores `[N, C]`, how much each graph's features counted, and a lone graph's class model."""
-
-    scores: Tensor
-    feature_weight: Tensor
-    class_model: ClassModel | None
-
-
-class Features:
-    """The features of a call. They serve for any labels on the same graph.
+class Views(NamedTuple):
+    """Some rows in each form.
 
     Attributes:
-        graphs: Each graph's number, nodes and reduced features, which are None if nothing varies.
+        plain: Their principal components `[n, r]`, with a mean squared length of 1.
+        even: Those partly whitened, and drawn towards length 1 `[n, r]`.
+        smooth: The first of these, mixed with the neighbours' and drawn again `[n, s]`.
+        columns: The columns themselves `[n, F]`, or none of them if they are many.
+        key: A number that tells rows apart `[n]`. Its digits stand in for random numbers, which
+            would depend on the order of the rows.
     """
 
-    def __init__(self, inputs: Inputs, settings: PropagationSettings) -> None:
-        self._marks, self._settings = _marks(inputs), settings
-        self.graphs: list[tuple[int, Tensor | slice, Reduced | None]] = []
-        for number, rows, graph, weight, x in _graphs(inputs):
-            nodes = Nodes(x, graph.halo)
-            principal = principal_directions(x, nodes, settings.rank)
-            reduced = principal and Reduced(x, principal, graph, weight, nodes, settings)
-            self.graphs.append((number, rows, reduced))
+    plain: Tensor
+    even: Tensor
+    smooth: Tensor
+    columns: Tensor
+    key: Tensor
 
-    @property
-    def lone(self) -> Reduced | None:
-        """The reduced features, unless there are several graphs, whose bases differ."""
-        return self.graphs[0][2] if isinstance(self.graphs[0][1], slice) else None
+    def of(self, rows: Tensor | slice) -> "Views":
+        return Views(*(view[rows] for view in self))
 
-    def fits(self, inputs: Inputs) -> bool:
-        """Whether another call on the same graph has the same features."""
-        return all(map(torch.equal, self._marks, _marks(inputs)))
-
-    def join(
-        self, inputs: Inputs, first: Tensor, finish: Callable[[], Tensor], weight: float | None
-    ) -> Joined:
-        """`first` are the flow's first directions. `finish` gives its scores, and is called only
-        if they count. Without a `weight` of the features, the data of each graph decides."""
-        scores, trusts, model = torch.zeros_like(first), first.new_zeros(inputs.num_graphs), None
-        for number, nodes, reduced in self.graphs:
-            labels = inputs.labels
-            if isinstance(nodes, Tensor):
-                labels = labels.among(nodes).without_unused(None)
-            columns = torch.searchsorted(inputs.labels.classes, labels.classes)
-            cells = (nodes[:, None], columns) if isinstance(nodes, Tensor) else (nodes, nodes)
-            trust = 0.0
-            if len(columns) > 1 and reduced:
-                prior = None if inputs.prior is None else inputs.prior[number, columns]
-                evidence = Evidence(reduced, labels, first[cells], prior, self._settings)
-                trust = float(evidence.trust() if weight is None else weight)
-            if trust == 0:
-                scores[cells] = finish()[cells]
-                continue
-            flow = finish()[cells] if trust < 1 or evidence.needs_flow() else None
-            found, model = evidence.fit(flow, trust)
-            found = found if flow is None else blend(flow, found, trust)
-            scores[cells] = found.mul_(evidence.informed())
-            trusts[number] = trust
-        scores[inputs.labels.nodes] = inputs.labels.rows
-        return Joined(scores, trusts, model if inputs.num_graphs == 1 else None)
+    def chance(self, factor: float = 37) -> Tensor:
+        """As good as uniform on [0, 1). Another `factor` gives another draw."""
+        return self.key * factor % 1
 
 
-def _graphs(inputs: Inputs) -> Iterator[tuple[int, Tensor | slice, Graph, Tensor, Tensor]]:
-    x, (graph, weight) = inputs.x, inputs.simple
-    assert x is not None
-    if inputs.num_graphs == 1:
-        yield 0, slice(None), graph, weight, x
-        return
-    for number, nodes, part, edges in separate(graph, inputs.batch):
-        rows = x.index_select(0, nodes)
-        yield number, nodes, part, weight[edges], rows.coalesce() if x.is_sparse else rows
+class Lens(NamedTuple):
+    """The map from rows to their views. It starts with the fields of a `Projection`.
+
+    Attributes:
+        gain: What turns each plain component into a whitened one `[r]`.
+        softness: Rows well below this squared length keep their differences in length.
+    """
+
+    columns: Tensor
+    scale: Tensor
+    mean: Tensor
+    basis: Tensor
+    gain: Tensor
+    softness: Tensor
+
+    def __call__(self, x: Tensor, smoothed: Callable[[Tensor], Tensor]) -> tuple[Views, Tensor]:
+        """The views of `x`, and its smoothed rows before they were drawn towards length 1."""
+        projected = Projection(*self[:4])(x)
+        plain, key = projected[:, :-1].contiguous(), projected[:, -1].clone()
+        even = self.drawn(plain * self.gain)
+        mixed = smoothed(even[:, :SMOOTH_RANK].contiguous())
+        columns = plain[:, :0]
+        if len(self.columns) <= _MOST_COLUMNS:
+            columns = x.index_select(1, self.columns).to_dense() / self.scale - self.mean
+        return Views(plain, even, self.drawn(mixed), columns, key), mixed
+
+    def drawn(self, rows: Tensor) -> Tensor:
+        """In many dimensions only a row's direction matters. In few, its length does too."""
+        square = torch.linalg.vector_norm(rows, dim=1, keepdim=True).square_()
+        return rows * ((1 + self.softness) / (square + self.softness)).sqrt_()
 
 
-def _marks(inputs: Inputs) -> tuple[Tensor, Tensor, Tensor]:
-    """A random-like sum of each row, which shows a change in `x` without keeping a copy of it."""
-    x = inputs.x
-    assert x is not None
-    if x.is_sparse:
-        row, column = x.indices()
-        sums = x.values().new_zeros(len(x)).index_add_(0, row, x.values() * (column + 1).sin())
-    else:
-        sums = x @ torch.arange(1, x.size(1) + 1, dtype=x.dtype, device=x.device).sin()
-    return sums, torch.tensor(x.shape), inputs.batch.clone()
+class Space(NamedTuple):
+    """A view `[n, s]` in which to fit class means, and the sum of its rows' outer products."""
+
+    rows: Tensor
+    moment: Tensor
+
+
+class Features(NamedTuple):
+    """The features of one graph.
+
+    Attributes:
+        mixed: The smoothed rows, which a new row mixes with its own `[N, s]`.
+        spaces: The first components of the even view, and the smooth view.
+        probes: A sample of the rows, the same on every process.
+        dimensions: The number of directions in which the rows really vary.
+        width: The number of columns of `x`.
+    """
+
+    lens: Lens
+    views: Views
+    mixed: Tensor
+    spaces: tuple[Space, Space]
+    probes: Views
+    dimensions: Tensor
+    width: int
+
+    @staticmethod
+    def of(x: Tensor, nodes: Nodes, average: Callable[[Tensor], Tensor]) -> "Features | None":
+        """None if nothing varies. `average` takes the mean over each node's neighbours."""
+        if (principal := principal_directions(x, nodes, _RANK)) is None:
+            return None
+        projection, variance = principal
+        share = variance / variance.sum()
+        dimensions = share.square().sum().reciprocal()
+        gain = share ** (-_WHITENING / 2) / (share ** (1 - _WHITENING)).sum().sqrt()
+        for_key = torch.arange(1, len(projection.columns) + 1, device=share.device).sin()
+        basis = torch.cat([projection.basis, for_key[:, None].to(share.dtype)], 1)
+        lens = Lens(*projection[:3], basis / variance.sum().sqrt(), gain, 4 / dimensions)
+
+        def smoothed(own: Tensor) -> Tensor:
+            rows = own
+            for _ in range(3):
+                rows = average(rows).lerp_(own, 0.5)
+            return rows
+
+        views, mixed = lens(x, smoothed)
+        even, smooth = (
+            Space(rows, nodes.cross(rows, rows))
+            for rows in (views.even[:, :SMOOTH_RANK], views.smooth)
+        )
+        every = torch.arange(len(x), device=share.device)
+        probes = views.of(nodes.sample(every, views.chance(), _PROBES))
+        probes = Views(*map(nodes.gather, probes))
+        probes = probes.of(probes.chance().argsort(stable=True)[:_PROBES])
+        return Features(lens, views, mixed, (even, smooth), probes, dimensions, x.size(1))

@@ -1,4 +1,4 @@
-"""The steps of the default method, named as in the label propagation guide.
+"""The steps of the context-guided flow, named as on the manual's page on the method.
 
 Steps that end in `_` work in place, so that no more than three `[n, C]` arrays live at once.
 On a sharded graph, `ops`, `flux` and `Groups` do all the exchanging.
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from pyg_ctxdiff import ops
-from pyg_ctxdiff.models.label_propagation.balance import ClassSizes
+from pyg_ctxdiff.models.label_propagation.balance import odds_, size_factors
 from pyg_ctxdiff.models.label_propagation.problem import Problem
 from pyg_ctxdiff.models.label_propagation.settings import PropagationSettings
 from pyg_ctxdiff.nn.messages import Flux
@@ -22,6 +22,7 @@ class Flow:
     """The steps on one problem. Building it takes the first two: context and sources.
 
     Args:
+        prior: The known proportions of the classes on each component `[G, C]`, or None.
         layer: Its `propagate` maps `f=` and edge weights `weight=` to Σ_j w_ij (f_i − f_j).
         resting: The diffusivity of a constant f.
     """
@@ -29,7 +30,7 @@ class Flow:
     def __init__(
         self,
         problem: Problem,
-        sizes: ClassSizes,
+        prior: Tensor | None,
         settings: PropagationSettings,
         layer: Flux,
         tol: float,
@@ -37,7 +38,11 @@ class Flow:
         resting: Tensor,
     ) -> None:
         self.tol, self.max_iter = tol, max_iter
-        self.problem, self.sizes, self.settings = problem, sizes, settings
+        self.problem, self.settings, self.resting = problem, settings, resting
+        counts = problem.counts
+        self.allowed = (counts > 0).to(counts.dtype)
+        typical = counts.where(counts > 0, torch.nan).nanquantile(0.5, dim=1, keepdim=True)
+        self.sizes = counts.minimum(settings.largest_hint * typical) if prior is None else prior
         self.flux, self.fused = partial(layer.propagate, problem.part.graph), layer.uses_kernels
         self.graph, self.components = problem.part.graph, problem.part.components
         self.weight = self._restore_degrees(resting + settings.floor)
@@ -77,7 +82,7 @@ class Flow:
         # The geometric mean ignores the peaks, and the floor keeps it from following exact zeros.
         floor = components.spread(1e-3 * components.mean(size))
         typical = components.mean((size + floor).log_()).exp().clamp(min=1e-18)
-        g = self.sizes.balance_(f / components.spread(typical)[:, None])
+        g = self._shift_(f / components.spread(typical)[:, None])
         size = torch.linalg.vector_norm(g, dim=1, keepdim=True)
         return g.mul_((size.square_() + self.settings.softness).rsqrt_())
 
@@ -89,10 +94,10 @@ class Flow:
 
     def vote_(self, g: Tensor) -> Tensor:
         """Let neighbours vote on the winning classes, which settles borders where they belong."""
-        sizes, settings = self.sizes, self.settings
+        settings = self.settings
         votes_each = settings.label_votes * self.problem.label_weight.clamp(max=1)
         given = votes_each[:, None] * self.problem.labels
-        votes = sizes.softmax_(sizes.balance_(g), settings.vote_sharpness)
+        votes = normalize_rows(self._odds_(self._shift_(g).mul_(settings.vote_sharpness)), out=g)
         step = self._pace(votes) * settings.vote_step_size / self.context_degree
         weight = self.context * step.index_select(0, self.graph.edge_index[1])
         for columns in column_blocks(votes):
@@ -101,7 +106,20 @@ class Flow:
                 block[self.problem.labelled] = given[:, columns]
                 block -= self.flux(f=block, weight=weight)
             votes[:, columns] = block
-        return sizes.enforce_(votes)
+        return normalize_rows(votes.clamp_(min=0), out=votes)
+
+    def _shift_(self, scores: Tensor) -> Tensor:
+        """Add a constant to each class, which moves doubtful nodes towards the classes' sizes."""
+        components, allowed, sharpness = self.components, self.allowed, self.settings.hint_sharpness
+        factor = size_factors(self._odds_(scores * sharpness), self.sizes, components, 6, pull=0.5)
+        shift = factor.log_().mul_(allowed).div_(sharpness)
+        centre = shift.sum(1, keepdim=True) / allowed.sum(1, keepdim=True)
+        return components.update(Tensor.add_, scores, shift - centre * allowed)
+
+    def _odds_(self, logits: Tensor) -> Tensor:
+        """Those of a softmax over the classes that a node's component has labels of."""
+        self.components.update(Tensor.add_, logits, (self.allowed - 1) * 1e30)
+        return self.components.update(Tensor.mul_, odds_(logits), self.allowed)
 
     def _pace(self, votes: Tensor) -> Tensor:
         """Slow the vote in classes with many edges to others, which would soon be outvoted."""
@@ -131,7 +149,7 @@ class Flow:
         total = components.sum(trust)
         emitted = trust / components.spread(torch.where(total > 0, total, 1))
         return emitted - emitted.sum(1, keepdim=True) * components.spread(
-            normalize_rows(self.sizes.allowed)
+            normalize_rows(self.allowed)
         )
 
     def _source_columns(self, columns: slice) -> Tensor:

@@ -54,6 +54,16 @@ class Inputs:
     def with_labels(self, labels: Labels) -> "Inputs":
         return self._with(labels=labels)
 
+    def keeping(self, kept: Tensor) -> "Inputs":
+        """With only the labels that a mask `[L]` marks. Every class must keep one."""
+        labels = self.labels
+        nodes, rows, weight = labels.nodes[kept], labels.rows[kept], labels.weight[kept]
+        return self.with_labels(labels._replace(nodes=nodes, rows=rows, weight=weight))
+
+    def like(self, other: "Inputs") -> "Inputs":
+        """These labels and this prior, on the graph of `other`."""
+        return other._with(labels=self.labels, prior=self.prior)
+
     def on_one_process(self) -> "Inputs":
         if self.graph.halo is not None:
             raise ValueError("labels cannot be chosen, checked or explained on a sharded graph")
@@ -111,7 +121,7 @@ def read_inputs(
     beside = edge_index.edge_index if isinstance(edge_index, Graph) else edge_index
     y = as_tensor(y, mask is not None, beside.device if isinstance(beside, Tensor) else None)
     wide = any(getattr(t, "dtype", None) == torch.float64 for t in (edge_weight, y))
-    peak = {"arrays": 6 if x is None else 13, "itemsize": 8 if wide else 4}  # As measured.
+    peak = {"arrays": 9 if x is None else 13, "itemsize": 8 if wide else 4}  # As measured.
     labels = read_labels(y, mask, num_classes, required and halo is None, **peak).without_unused(
         halo
     )

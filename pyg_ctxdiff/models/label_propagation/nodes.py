@@ -31,9 +31,14 @@ class Nodes:
         ends = values.aminmax() if values.numel() else (values.new_zeros(()),) * 2
         return reduced(ends[1].maximum(-ends[0]), self._halo, "max")
 
-    def collect(self, nodes: Tensor, values: Tensor) -> Tensor:
-        """The `values` of some nodes, a row for each, from all processes."""
-        return values if self._halo is None else self._halo.gather(values[nodes < self._own])
+    def sample(self, nodes: Tensor, chance: Tensor, most: int) -> Tensor:
+        """The places among `nodes` of those own ones that have the lowest `chance`."""
+        own = (nodes < self._own).nonzero()[:, 0]
+        return own[chance[own].topk(min(most, len(own)), largest=False).indices]
+
+    def gather(self, values: Tensor) -> Tensor:
+        """The rows of all processes, one process after another."""
+        return values if self._halo is None else self._halo.gather(values.contiguous())
 
     def agree(self, values: Tensor) -> Tensor:
         """The first process's version of a result that is not unique, such as eigenvectors."""

@@ -8,11 +8,15 @@ from torch import Tensor
 from torch.nn import Module
 
 from pyg_ctxdiff.graph import Graph
+from pyg_ctxdiff.graph.groups import Groups
+from pyg_ctxdiff.models.label_propagation.balance import meet_sizes_, odds_
 from pyg_ctxdiff.nn import ConsistentDiffusivity, ContextDiffusion, Diffusivity
+from pyg_ctxdiff.nn.numerics import normalize_rows
 
 SIGMA = 0.6  # In typical differences.
 # At the start only the labels' own edges differ, so a relative σ would close just those, for good.
 _ISOTROPIC_STEPS = 8
+_SHARPNESS = 20.0  # Of the softmax that stands in for the best class when sizes are counted.
 
 
 def steps(
@@ -35,3 +39,12 @@ def steps(
         yield state
     rest = layer(diffusivity, num_steps=num_steps - first, consistent=consistent)
     yield from rest.steps(f, graph, w, batch=batch, pos=pos)
+
+
+def scores_(f: Tensor, prior: Tensor | None, graphs: Groups) -> Tensor:
+    """Rows that sum to 1, and that meet the known sizes of the classes. Rows of zeros stay."""
+    scores = normalize_rows(f.clamp_(min=0), out=f)
+    if prior is not None:
+        reached = scores > 0
+        meet_sizes_(odds_(scores.mul_(_SHARPNESS)).mul_(reached), prior, graphs)
+    return scores

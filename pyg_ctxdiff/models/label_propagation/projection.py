@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag, normalize
+from torch.nn.functional import embedding_bag
 
 from pyg_ctxdiff._devices import on_host_if_limited
 from pyg_ctxdiff.models.label_propagation.nodes import Nodes
@@ -15,7 +15,7 @@ _MOST_COLUMNS = 1 << 15  # Of sparse features, the most frequent.
 
 
 class Projection(NamedTuple):
-    """x ↦ (x[:, columns] / scale − mean) basis, scaled to length 1. Rows of zeros stay zero."""
+    """x ↦ (x[:, columns] / scale − mean) basis. Sparse rows without an entry stay zero."""
 
     columns: Tensor
     scale: Tensor
@@ -26,9 +26,9 @@ class Projection(NamedTuple):
         if x.is_sparse:
             rows = SparseRows.of(x, self.columns)
             out = (rows @ self.basis).div_(self.scale) - self.mean @ self.basis
-            return normalize(out * (rows.ptr.diff() > 0)[:, None])
+            return out * (rows.ptr.diff() > 0)[:, None]
         x = x if len(self.columns) == x.size(1) else x[:, self.columns]
-        return normalize((x / self.scale).sub_(self.mean) @ self.basis)
+        return (x / self.scale).sub_(self.mean) @ self.basis
 
 
 class SparseRows(NamedTuple):

@@ -1,76 +1,79 @@
-"""The default method's loop over its steps, from a fresh start or a warm one."""
+"""The context-guided flow: its loop over the steps, from a fresh start or a warm one."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from pyg_ctxdiff.models.label_propagation.flow import Flow
 from pyg_ctxdiff.models.label_propagation.problem import Problem
-from pyg_ctxdiff.models.label_propagation.task import State
 
 
-class Run:
-    """A fresh start, which can pause after its first solve.
-
-    Args:
-        make_flow: Builds the steps from the diffusivity of a constant f.
-        diffusivity: Maps f to q.
-        old: The state of a run with other labels. On the same part, its resting q serves again.
-        warm: If that run went no further than its first solve, go on from there.
+@dataclass(frozen=True)
+class FlowState:
+    """Where a run stopped. The last three fields are what a warm start goes on from.
 
     Attributes:
-        directions: Those after the last solve `[n, C]`.
+        diffusivity: That of the last solve or step `[E]`.
+        potential: The solution f `[n, C]`.
+        guide: The values that `diffusivity` was computed from `[n, C]`, in half precision.
+        winners: Each node's best class `[n]`, in the fresh run that gave `guide`.
     """
 
-    def __init__(
-        self,
-        problem: Problem,
-        make_flow: Callable[[Tensor], Flow],
-        diffusivity: Callable[[Tensor], Tensor],
-        old: State | None,
-        warm: bool,
-    ) -> None:
-        f = problem.labels.new_zeros(len(problem.part.nodes), len(problem.classes))
-        resting = old.resting if old and old.problem.part is problem.part else None
-        resting = diffusivity(f) if resting is None else resting
-        self._f, self._flow, self._diffusivity = f, make_flow(resting), diffusivity
-        self.state = State(problem, resting, 0, True, potential=f, resting=resting)
-        if warm and old and old.winners is None and old.potential is not None and old.fits(problem):
-            f.copy_(old.potential)
-        self._solve(resting)
-        self._contrast = self._flow.contrast(self.directions)
+    problem: Problem
+    diffusivity: Tensor
+    num_iterations: int
+    converged: bool
+    potential: Tensor | None = None
+    guide: Tensor | None = None
+    winners: Tensor | None = None
 
-    def update(self) -> None:
-        """Recompute the diffusivity, and solve again."""
-        q = self._diffusivity(self.directions.div_(self._contrast))
-        del self.directions
-        self._solve(q)
-
-    def finish(self) -> Tensor:
-        """Return the scores."""
-        self.state = replace(self.state, winners=self.directions.argmax(1))
-        return self._flow.vote_(self.directions)
-
-    def _solve(self, q: Tensor) -> None:
-        count, done = self._flow.solve_(self._f, q)
-        total, converged = self.state.num_iterations + count, self.state.converged and done
-        self.state = replace(self.state, diffusivity=q, num_iterations=total, converged=converged)
-        self.directions = self._flow.directions(self._f)
+    def fits(self, problem: Problem) -> bool:
+        """Whether the same classes compete in the same components."""
+        return (
+            problem.part is self.problem.part
+            and torch.equal(problem.classes, self.problem.classes)
+            and torch.equal(problem.counts > 0, self.problem.counts > 0)
+        )
 
 
-def resume(
-    problem: Problem, make_flow: Callable[[Tensor], Flow], old: State, limit: float
-) -> tuple[Tensor, State] | None:
-    """Solve once more through the old diffusivity, unless over a share `limit` of nodes move."""
-    if old.potential is None or old.resting is None or old.winners is None:
+class Flowed(NamedTuple):
+    """The flow's directions and votes `[N, C]`. `state` is None if no classes competed."""
+
+    directions: Tensor
+    votes: Tensor
+    state: FlowState | None
+
+
+def start(flow: Flow, diffusivity: Callable[[Tensor], Tensor], updates: Iterable[int]) -> Flowed:
+    """Solve, and for each of the `updates` recompute the diffusivity and solve again."""
+    problem, q = flow.problem, flow.resting
+    f = problem.labels.new_zeros(len(problem.part.nodes), len(problem.classes))
+    total, converged = flow.solve_(f, q)
+    g, guide = flow.directions(f), None
+    contrast = flow.contrast(g)
+    for _ in updates:
+        q, guide = diffusivity(g.div_(contrast)), g.clamp_(-6e4, 6e4).half()
+        del g
+        count, done = flow.solve_(f, q)
+        total, converged, g = total + count, converged and done, flow.directions(f)
+    state = FlowState(problem, q, total, converged, f, guide, g.argmax(1))
+    return Flowed(g, flow.vote_(g.clone()), state)
+
+
+def resume(flow: Flow, diffusivity: Callable[[Tensor], Tensor], old: FlowState) -> Flowed | None:
+    """Solve once, as guided before. Return None if that moves too many nodes to other classes."""
+    problem = flow.problem
+    if old.potential is None or old.winners is None or not old.fits(problem):
         return None
-    if not old.fits(problem):
-        return None
-    f, flow = old.potential.clone(), make_flow(old.resting)
-    count, done = flow.solve_(f, old.diffusivity)
+    f = old.potential.clone()
+    q = flow.resting if old.guide is None else diffusivity(old.guide.to(f.dtype))
+    count, done = flow.solve_(f, q)
     g = flow.directions(f)
-    if problem.part.components.mean(g.argmax(1).ne(old.winners).to(g.dtype)).max() > limit:
+    moved = problem.part.components.mean(g.argmax(1).ne(old.winners).to(g.dtype)).max()
+    if old.guide is not None and moved > flow.settings.warm_limit:
         return None
-    state = replace(old, problem=problem, num_iterations=count, converged=done, potential=f)
-    return flow.vote_(g), state
+    state = replace(old, problem=problem, diffusivity=q, num_iterations=count, converged=done)
+    return Flowed(g, flow.vote_(g.clone()), replace(state, potential=f))

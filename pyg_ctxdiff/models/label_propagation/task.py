@@ -1,91 +1,35 @@
-"""A call that can be repeated with other labels, and where one ended."""
+"""Prepared graphs with their labels."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
-from pyg_ctxdiff.models.label_propagation.class_model import ClassModel
-from pyg_ctxdiff.models.label_propagation.features import Features
-from pyg_ctxdiff.models.label_propagation.inputs import Inputs
-from pyg_ctxdiff.models.label_propagation.problem import Problem
-from pyg_ctxdiff.models.label_propagation.settings import PropagationSettings
+from pyg_ctxdiff.models.label_propagation.prepared import Prepared
+from pyg_ctxdiff.models.labels import Labels
 
 
-@dataclass(frozen=True)
-class State:
-    """Where a method stopped on a problem. The default method keeps what a warm start needs.
+class Task(NamedTuple):
+    """What every source of evidence starts from.
 
     Attributes:
-        diffusivity: That of the last solve or step `[E]`.
-        potential: The solution f `[n, C]`.
-        resting: The diffusivity of a constant f `[E]`.
-        winners: Each node's best class `[n]`, in the run that computed `diffusivity`. It is None
-            if the features needed only the first solve.
+        labels: Their weights are relative to the usual one of their class.
+        counts: The weight of each class's labels `[G, C]`.
+        prior: The known proportions of the classes `[G, C]`, or None.
     """
 
-    problem: Problem
-    diffusivity: Tensor
-    num_iterations: int
-    converged: bool
-    potential: Tensor | None = None
-    resting: Tensor | None = None
-    winners: Tensor | None = None
+    prepared: Prepared
+    labels: Labels
+    counts: Tensor
+    prior: Tensor | None
 
-    def fits(self, problem: Problem) -> bool:
-        """Whether the same classes compete in the same components."""
-        return (
-            problem.part is self.problem.part
-            and torch.equal(problem.classes, self.problem.classes)
-            and torch.equal(problem.counts > 0, self.problem.counts > 0)
-        )
+    @staticmethod
+    def of(prepared: Prepared, labels: Labels, prior: Tensor | None) -> "Task":
+        graphs, rows, weight = prepared.graphs.among(labels.nodes), labels.rows, labels.weight
+        usual = graphs.sum(rows, weight.square()) / graphs.sum(rows, weight).clamp(min=1e-30)
+        weight = weight / graphs.project(rows, usual)
+        return Task(prepared, labels._replace(weight=weight), graphs.sum(rows, weight), prior)
 
-
-class Outcome(NamedTuple):
-    """Scores `[N, C]` of the classes that have a label, and how they came about.
-
-    `state` is None if no classes competed, and `feature_weight` if features played no part.
-    """
-
-    scores: Tensor
-    state: State | None
-    feature_weight: Tensor | None = None
-    class_model: ClassModel | None = None
-
-    def trust(self, inputs: Inputs) -> Tensor:
-        """How much the features counted at each node `[N]`."""
-        if self.feature_weight is None:
-            return self.scores.new_zeros(len(self.scores))
-        return self.feature_weight[inputs.batch]
-
-
-@dataclass(frozen=True)
-class Task:
-    """The inputs of a call, with the model that it was made on.
-
-    Attributes:
-        signature: Equal for models that compute the same diffusivity.
-        method: The model, as `run` calls it.
-    """
-
-    inputs: Inputs
-    features: Features | None
-    settings: PropagationSettings
-    signature: tuple
-    method: Callable[["Task", State | None, bool], Outcome]
-
-    def run(self, old: State | None, warm: bool = False) -> Outcome:
-        """Reuse what an `old` state on the same graph has that does not depend on the labels.
-
-        If `warm`, also go on from its solution.
-        """
-        return self.method(self, old, warm)
-
-    def keeping(self, kept: Tensor) -> "Task":
-        """With only the labels that a mask `[L]` marks. Every class must keep one."""
-        labels = self.inputs.labels
-        nodes, rows, weight = labels.nodes[kept], labels.rows[kept], labels.weight[kept]
-        labels = labels._replace(nodes=nodes, rows=rows, weight=weight)
-        return replace(self, inputs=self.inputs.with_labels(labels))
+    @property
+    def sizes(self) -> Tensor:
+        """The best guess at the classes' proportions `[G, C]`, before any node was labelled."""
+        return (self.counts + 0.5 if self.prior is None else self.prior) * (self.counts > 0)

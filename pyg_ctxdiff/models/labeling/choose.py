@@ -12,7 +12,7 @@ from pyg_ctxdiff.graph.adjacency import Adjacency
 from pyg_ctxdiff.graph.components import reach
 from pyg_ctxdiff.models.label_propagation.features import Features
 from pyg_ctxdiff.models.label_propagation.inputs import Inputs, read_inputs
-from pyg_ctxdiff.models.label_propagation.settings import PropagationSettings
+from pyg_ctxdiff.models.label_propagation.prepared import prepare_graphs
 from pyg_ctxdiff.models.labeling.cover import cover
 from pyg_ctxdiff.models.labeling.sketch import sketch
 
@@ -52,7 +52,7 @@ def choose_nodes(
     y = graph.edge_index.new_full((num_nodes,), -1)
     inputs = read_inputs(y, graph, edge_weight=edge_weight, x=x, required=False).on_one_process()
     with torch.autocast(y.device.type, enabled=False):
-        features = None if x is None else Features(inputs, PropagationSettings())
+        features = None if x is None or num_nodes == 0 else prepare_graphs(inputs)[0].features
         return choose(inputs, features, None, n)
 
 
@@ -68,12 +68,11 @@ def choose(inputs: Inputs, features: Features | None, scores: Tensor | None, n: 
         return first
 
     overlap = sketch(graph, weight, degree, 2 * (len(labelled) + n))
-    reduced = features and features.lone
 
     def likeness(a: Tensor, b: Tensor) -> Tensor:
         out = (overlap.of(a) @ overlap.of(b).T).clamp_(min=0).square_()
-        if reduced:
-            cosine = normalize(reduced.smooth[a]) @ normalize(reduced.smooth[b]).T
+        if features:
+            cosine = normalize(features.mixed[a]) @ normalize(features.mixed[b]).T
             out.add_(cosine.clamp_(min=0).pow_(3), alpha=2)
         return out
 

@@ -7,7 +7,8 @@ from torch.nn.functional import normalize
 from pyg_ctxdiff import ops
 from pyg_ctxdiff.graph import knn
 from pyg_ctxdiff.graph.components import reach
-from pyg_ctxdiff.models.label_propagation.task import Outcome, Task
+from pyg_ctxdiff.models.label_propagation.features import Features
+from pyg_ctxdiff.models.label_propagation.inputs import Inputs
 from pyg_ctxdiff.nn import PoissonPropagation
 
 MOST = 100.0
@@ -16,9 +17,9 @@ _SAMPLE = 1024
 _SIGNS = 1.0, 0.15, 0.22  # The weights of distance, disagreement and angle.
 
 
-def of_nodes(task: Task, outcome: Outcome) -> Tensor:
+def of_nodes(inputs: Inputs, scores: Tensor) -> Tensor:
     """How little of its class's flow arrives at a node, in deviations from the median node."""
-    (graph, weight), labels, scores = task.inputs.scaled, task.inputs.labels, outcome.scores
+    (graph, weight), labels = inputs.scaled, inputs.labels
     found = reach(graph, labels.nodes)
     out, reached = torch.full_like(scores[:, 0], MOST), found.component >= 0
     leak = 0.02 / max(float(found.hops[reached].median()) / 3, 1) ** 2
@@ -31,11 +32,11 @@ def of_nodes(task: Task, outcome: Outcome) -> Tensor:
     return out.clamp_(max=MOST)
 
 
-def of_rows(task: Task, outcome: Outcome, remote: Tensor, x: Tensor, new: Tensor) -> Tensor:
+def of_rows(features: Features | None, scores: Tensor, remote: Tensor, x: Tensor, new: Tensor) -> Tensor:
     """Rate the `new` rows by the nodes' rows `x`. `remote` is the result of `of_nodes`."""
     every = torch.arange(0, len(x), -(-len(x) // _SAMPLE), device=x.device)
-    usual, *_ = _signs(task, outcome, x, x.index_select(0, every))
-    signs, neighbors, is_node = _signs(task, outcome, x, new)
+    usual, *_ = _signs(features, scores, x, x.index_select(0, every))
+    signs, neighbors, is_node = _signs(features, scores, x, new)
     spread = usual.std(0, correction=0).maximum(0.01 * usual.abs().mean(0))
     spread[1] = spread[1].clamp(min=0.1)  # On clean data, all neighbours agree.
     out = (signs - usual.mean(0)) / spread.where(spread > 0, 1) @ signs.new_tensor(_SIGNS)
@@ -45,12 +46,12 @@ def of_rows(task: Task, outcome: Outcome, remote: Tensor, x: Tensor, new: Tensor
     return torch.where(is_node, out / 3 + remote, out + 0.3 * remote.clamp(0, 3)).clamp_(max=MOST)
 
 
-def _signs(task: Task, outcome: Outcome, x: Tensor, rows: Tensor) -> tuple[Tensor, ...]:
+def _signs(features: Features | None, scores: Tensor, x: Tensor, rows: Tensor) -> tuple[Tensor, ...]:
     """A row's distance to its nearest nodes, their disagreement, and its angle to the nearest
     class mean `[M, 3]`; those nodes; and whether it is a node, and so not its own neighbour.
     """
     rows = rows.coalesce() if rows.is_sparse else rows
-    scores, count = outcome.scores, min(_NEIGHBORS + 1, len(x))
+    count = min(_NEIGHBORS + 1, len(x))
     (nodes, _), sqdist = knn(x, rows, count, return_sqdist=True)
     nodes, sqdist = nodes.view(len(rows), count), sqdist.view(len(rows), count)
     itself = sqdist[:, :1] <= 1e-8 * sqdist[:, -1:]
@@ -61,7 +62,7 @@ def _signs(task: Task, outcome: Outcome, x: Tensor, rows: Tensor) -> tuple[Tenso
     for column in nodes.T:
         votes += scores[column] / nodes.size(1)
     angle = torch.zeros_like(distance)
-    if reduced := task.features and task.features.lone:
-        means = normalize(scores.T @ reduced.own)
-        angle = 1 - (reduced.projection(rows) @ means.T).amax(1)
+    if features is not None:
+        means = normalize(scores.T @ features.views.even)
+        angle = 1 - (normalize(features.lens(rows, torch.clone)[0].even) @ means.T).amax(1)
     return torch.stack([distance, 1 - votes.amax(1), angle], 1), nodes, itself[:, 0]

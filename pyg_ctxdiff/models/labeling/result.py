@@ -11,11 +11,17 @@ from pyg_ctxdiff._checks import check_count
 from pyg_ctxdiff._features import check_evidence
 from pyg_ctxdiff.exceptions import CalibrationWarning, warn
 from pyg_ctxdiff.graph.adjacency import same_edges
+from pyg_ctxdiff.graph.groups import Groups
+from pyg_ctxdiff.models.label_propagation.class_model import ClassModel
+from pyg_ctxdiff.models.label_propagation.features import Features
 from pyg_ctxdiff.models.label_propagation.inputs import Inputs
+from pyg_ctxdiff.models.label_propagation.method import Beliefs
+from pyg_ctxdiff.models.label_propagation.prepared import Prepared
+from pyg_ctxdiff.models.label_propagation.run import FlowState
+from pyg_ctxdiff.models.label_propagation.settings import PropagationSettings
 from pyg_ctxdiff.models.labeling import novelty
 from pyg_ctxdiff.models.labeling.choose import choose
 from pyg_ctxdiff.models.labeling.influence import influence
-from pyg_ctxdiff.models.labeling.review import FEWEST, FEWEST_A_CLASS, Review
 from pyg_ctxdiff.models.labels import best_class
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
@@ -34,29 +40,71 @@ def _as_in_solve(method: _Method) -> _Method:
     return cast(_Method, wrapper)
 
 
+class Outcome:
+    """One run on one set of labels.
+
+    Args:
+        read: Runs the read-out.
+        scores: Those to report, if they are not the read-out's. It then runs only when needed.
+    """
+
+    def __init__(
+        self,
+        inputs: Inputs,
+        graphs: list[Prepared],
+        state: FlowState | None,
+        settings: PropagationSettings,
+        read: Callable[[], Beliefs],
+        scores: Tensor | None,
+    ) -> None:
+        self.inputs, self.graphs, self.state, self.settings = inputs, graphs, state, settings
+        self.is_read, self._beliefs = scores is None, read if scores is not None else read()
+        self.scores = self.beliefs.scores if scores is None else scores
+
+    @property
+    def beliefs(self) -> Beliefs:
+        if not isinstance(self._beliefs, Beliefs):
+            self._beliefs = self._beliefs()
+        return self._beliefs
+
+    @property
+    def posterior(self) -> Tensor:
+        return self.beliefs.posterior
+
+    @property
+    def features(self) -> Features | None:
+        """Those of a lone graph. The features of several have no common directions."""
+        return self.graphs[0].features if len(self.graphs) == 1 else None
+
+    def state_for(self, inputs: Inputs) -> FlowState | None:
+        """What the flow of a call with these inputs can go on from."""
+        old = self.inputs
+        if not same_edges(old.graph, inputs.graph):
+            raise ValueError("'init' is a result on other edges, or on another device")
+        same = old.weight.dtype == inputs.weight.dtype and torch.equal(old.weight, inputs.weight)
+        return self.state if same and inputs.graph.halo is None else None
+
+
 class PropagationResult:
     """What `ContextLabelPropagation.solve` returns. Pass it to the next call as `init`.
 
-    `probabilities`, `confidence` and `label_quality` come from one cross-validation of the labels.
-    It runs when the first of them is read, and takes as long as 5 to 11 calls with `init`.
-
     Attributes:
         labels: Each node's class `[N]`, or -1 where no label reaches.
-        scores: `[N, C]`. A row sums to 1, or is zero where no label reaches.
+        scores: The probabilities `[N, C]`. A row sums to 1, or is zero where no label reaches.
         diffusivity: The last factor on each edge's weight `[E]`, which is near 0 between classes.
             It is 1 in components with labels of under two classes.
         mask: Which nodes had a label `[N]`, less those that `distrust` set aside.
-        feature_weight: How much `x` counted in each graph `[graphs]`, from 0 to 1.
-        class_model: If it counted in a call on one graph, the `ClassModel` for new rows, else None.
+        feature_weight: How much `x` could count in each graph `[graphs]`: 0 without it, and 1 where
+            the read-out was free to judge.
+        class_model: The `ClassModel` for new rows, if the read-out ran on one graph, else None.
         converged: False if the solver ran out of iterations, or the paper's steps left nodes out.
         num_iterations: The solver's iterations over all its solves, or the paper's steps.
     """
 
-    def __init__(self, review: Review) -> None:
-        self._review, self._task, self._outcome = review, review.task, review.outcome
-        self._inputs, state = review.task.inputs, review.outcome.state
-        self._scores = self._outcome.scores.to(self._inputs.dtype)
-        self.class_model, labels = self._outcome.class_model, self._inputs.labels
+    def __init__(self, on_all: Outcome, outcome: Outcome) -> None:
+        self._on_all, self._outcome, self._inputs = on_all, outcome, outcome.inputs
+        self._scores = outcome.scores.to(self._inputs.dtype)
+        labels, state = self._inputs.labels, outcome.state
         best = best_class(self._scores)
         self.labels = torch.nn.functional.pad(labels.classes, (0, 1), value=-1)[best]
         self.mask = torch.zeros_like(best, dtype=torch.bool).index_fill_(0, labels.nodes, True)
@@ -69,9 +117,14 @@ class PropagationResult:
 
     @property
     def feature_weight(self) -> Tensor:
-        if self._outcome.feature_weight is None:
+        if not self._outcome.is_read:
             return self._scores.new_zeros(self._inputs.num_graphs)
-        return self._outcome.feature_weight
+        return self._outcome.beliefs.feature_weight
+
+    @cached_property
+    def class_model(self) -> ClassModel | None:
+        state = self._outcome.beliefs.for_new_rows if self._outcome.is_read else None
+        return None if state is None else ClassModel(state)
 
     @cached_property
     def diffusivity(self) -> Tensor:
@@ -83,30 +136,34 @@ class PropagationResult:
 
     @property
     def probabilities(self) -> Tensor:
-        """The calibrated chance of each class `[N, C]`, or zeros where no label reaches.
+        """The chance of each class `[N, C]`, or zeros where no label reaches.
 
-        It warns if a graph has one class, under 30 labels, or under 3 a class on average.
+        They are the `scores`, except that a given label may be wrong, and that they come from the
+        read-out under any method.
         """
-        out = self._probabilities
-        if not self._review.has_enough_labels():
-            warn(
-                f"A calibration needs two classes, {FEWEST} labels, and {FEWEST_A_CLASS} a class "
-                "on average; with fewer, read the confidence only as a ranking",
-                CalibrationWarning,
-            )
-        return out
+        return self._probabilities
 
     @property
+    @_as_in_solve
     def confidence(self) -> Tensor:
-        """The chance that `labels` is right `[N]`, from `probabilities`."""
-        return self.probabilities.gather(1, self.labels.clamp(min=0)[:, None])[:, 0]
+        """The chance that `labels` is right `[N]`: the largest probability, and 1 for a given label.
+
+        It warns if a graph has labels of one class only.
+        """
+        labels = self._inputs.labels
+        graphs = Groups.by(self._inputs.batch).among(labels.nodes)
+        if ((graphs.sum(labels.rows) > 0).sum(1) == 1).any():
+            message = "With labels of one class only, a confidence of 1 says nothing"
+            warn(f"{message}; label another class", CalibrationWarning)
+        best = self._outcome.scores.argmax(1, keepdim=True)
+        return self._outcome.beliefs.scores.gather(1, best)[:, 0].to(self._scores.dtype)
 
     @property
     @_as_in_solve
     def label_quality(self) -> Tensor:
         """The chance that a node's given label is right `[N]`, or NaN if it has none."""
-        given = self._review.given
-        quality = (self._review.posterior * given.rows).sum(1).to(self._scores.dtype)
+        given = self._on_all.inputs.labels
+        quality = (self._on_all.posterior * given.rows).sum(1).to(self._scores.dtype)
         return quality.new_full(self.labels.shape, torch.nan).index_copy_(0, given.nodes, quality)
 
     @_as_in_solve
@@ -116,8 +173,7 @@ class PropagationResult:
         Components that no label reaches come first. The other nodes are varied, and stand for the
         parts of the graph that are far from the labels or in doubt.
         """
-        inputs = self._inputs.with_labels(self._review.given)
-        return choose(inputs, self._task.features, self._outcome.scores, n)
+        return choose(self._on_all.inputs, self._outcome.features, self._outcome.scores, n)
 
     @_as_in_solve
     def explain(self, node: int) -> tuple[Tensor, Tensor]:
@@ -128,7 +184,8 @@ class PropagationResult:
         node = node.item() if isinstance(node, Tensor) and node.numel() == 1 else node  # type: ignore[assignment]
         if check_count("node", node, minimum=0) >= len(self.labels):
             raise ValueError(f"'node' is {node}, out of range for {len(self.labels)} nodes")
-        return influence(self._task, self._outcome, int(node))
+        found = self._outcome
+        return influence(found.inputs, found.graphs, found.state, found.settings, found.scores, int(node))
 
     @_as_in_solve
     def novelty(self, x: Tensor | None = None, new: Tensor | None = None) -> Tensor:
@@ -146,23 +203,25 @@ class PropagationResult:
             return self._remoteness.clone()
         x = check_evidence("x", x, self._outcome.scores)
         new = x if new is None else check_evidence("new", new, self._outcome.scores)
-        reduced = self._task.features and self._task.features.lone
-        shape = len(self.labels), reduced.width if reduced else x.size(1)
+        features = self._outcome.features
+        shape = len(self.labels), features.width if features else x.size(1)
         if x.shape != shape or new.size(1) != shape[1]:
             raise ValueError(
                 f"'x' must have shape {list(shape)}, and 'new' as many columns "
                 f"(got {list(x.shape)} and {list(new.shape)})"
             )
-        return novelty.of_rows(self._task, self._outcome, self._remoteness, x, new)
+        return novelty.of_rows(features, self._outcome.scores, self._remoteness, x, new)
 
     @cached_property
     @_as_in_solve
     def _probabilities(self) -> Tensor:
-        return self._inputs.labels.widen(self._review.probabilities().to(self._scores.dtype))
+        given = self._on_all.inputs.labels
+        p = self._outcome.beliefs.scores.index_copy(0, given.nodes, self._on_all.posterior)
+        return given.widen(p.to(self._scores.dtype))
 
     @cached_property
     def _remoteness(self) -> Tensor:
-        return novelty.of_nodes(self._task, self._outcome)
+        return novelty.of_nodes(self._inputs, self._outcome.scores)
 
     def __repr__(self) -> str:
         return (
@@ -171,15 +230,7 @@ class PropagationResult:
         )
 
 
-def reusable(init: object, inputs: Inputs, signature: tuple) -> Review | None:
-    """What a call with these inputs can build on, of the result `init`."""
-    if init is None:
-        return None
-    if not isinstance(init, PropagationResult):
+def earlier_outcome(init: object) -> Outcome | None:
+    if not isinstance(init, PropagationResult | None):
         raise TypeError(f"'init' must be a result of solve (got {type(init).__name__})")
-    old, graph = init._inputs, inputs.graph
-    if not same_edges(old.graph, graph):
-        raise ValueError("'init' is a result on other edges, or on another device")
-    same = old.weight.dtype == inputs.weight.dtype and torch.equal(old.weight, inputs.weight)
-    fits = same and init._task.signature == signature and graph.halo is None
-    return init._review if fits else None
+    return None if init is None else init._on_all

@@ -2,12 +2,13 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import Module
+from torch.nn.functional import normalize
 from torch_geometric.data import Batch, Data
 from tqdm import tqdm
 
@@ -15,22 +16,19 @@ from pyg_ctxdiff._checks import check_choice, check_count, check_data, check_pos
 from pyg_ctxdiff._foreign import split_like
 from pyg_ctxdiff.exceptions import ConvergenceWarning, UnreachedWarning, warn, warn_unused
 from pyg_ctxdiff.graph.adjacency import Adjacency, prepare_for
+from pyg_ctxdiff.graph.groups import Groups
 from pyg_ctxdiff.graph.halo import reduced
-from pyg_ctxdiff.models.label_propagation import paper
-from pyg_ctxdiff.models.label_propagation.balance import (
-    ClassSizes,
-    sizes_from_labels,
-    sizes_from_prior,
-)
-from pyg_ctxdiff.models.label_propagation.features import Features
+from pyg_ctxdiff.models.label_propagation import paper, run
 from pyg_ctxdiff.models.label_propagation.flow import Flow
 from pyg_ctxdiff.models.label_propagation.inputs import Inputs, features_of, from_data, read_inputs
+from pyg_ctxdiff.models.label_propagation.method import Beliefs, label_each
+from pyg_ctxdiff.models.label_propagation.prepared import Prepared, prepare_graphs
 from pyg_ctxdiff.models.label_propagation.problem import Part, Problem, assemble, split
-from pyg_ctxdiff.models.label_propagation.result import PropagationResult, reusable
-from pyg_ctxdiff.models.label_propagation.run import Run, resume
+from pyg_ctxdiff.models.label_propagation.readout.network import trained
+from pyg_ctxdiff.models.label_propagation.run import Flowed, FlowState
 from pyg_ctxdiff.models.label_propagation.settings import PropagationSettings
-from pyg_ctxdiff.models.label_propagation.task import Outcome, State, Task
-from pyg_ctxdiff.models.labeling.review import Review
+from pyg_ctxdiff.models.labeling.quality import believed
+from pyg_ctxdiff.models.labeling.result import Outcome, PropagationResult, earlier_outcome
 from pyg_ctxdiff.nn import ConsistentDiffusivity, Diffusivity
 from pyg_ctxdiff.nn.defaults import VersionedDefaults
 from pyg_ctxdiff.nn.diffusion.resolver import (
@@ -53,18 +51,19 @@ class ContextLabelPropagation(VersionedDefaults, Flux):
     .. math:: \sum_j w_{ij} q_{ij} (f_i - f_j) + \tau d_i f_i = b_i.
 
     The diffusivity q is recomputed from the solution a few times, which closes the edges between
-    classes. The manual's page on label propagation gives every step. The defaults need no tuning.
+    classes. A small trained network, the read-out, then weighs the flow against other simple
+    sources of evidence, and gives probabilities. Its weights come with the package, and are no
+    part of the `state_dict`. The manual's page on the method gives every step. Nothing needs tuning.
 
-    Given features `x`, it joins a model of the classes' features to the flow, as far as that suits
-    the data. That adds O(N r (F + r + L)) time and O(N (F + r)) memory, for r ≤ 256 principal
-    directions and L ≤ 4,096 labels.
+    Features `x` add regressions, trees and class means as sources. That takes O(N r (F + M)) time
+    and O(N (F + r)) memory, for r ≤ 256 principal directions and M ≤ 1,024 of the labels.
 
     The graph is read as undirected: weights become :math:`(W + W^\top) / 2`, repeated edges add
     up, and self-loops and edges of weight 0 are dropped. Each connected component is solved on its
     own. A call costs O(E C) time per solver iteration and O(N C + E) memory, and has no gradient.
 
     Papers: https://arxiv.org/abs/2006.11184 and https://arxiv.org/abs/1602.06439. Their combination
-    is ours, as is the use of `x`.
+    is ours, as is the read-out.
 
     Args:
         diffusivity: `"smooth"`, `"plain"`, `"local_match"`, a module that maps `(f, edge_index)`
@@ -79,10 +78,11 @@ class ContextLabelPropagation(VersionedDefaults, Flux):
         step_size: The length of a step of `"paper"`.
         tol: The solver stops once the equation's error is this small, relative to b.
         max_iter: The limit on the solver's iterations, for each q.
-        feature_weight: How much `x` counts, from 0 to 1. By default the data decides.
+        feature_weight: With 0, only the graph counts. By default, as with 1, the read-out judges
+            how far to trust `x`. A number between mixes the two results.
         distrust: Set aside the labels that the others speak against, and give their nodes a class
-            like any other. Checking them takes as long as 5 to 12 more calls.
-        settings: The other constants of the default method.
+            like any other. If there are any, the call takes twice as long.
+        settings: The other constants of the flow.
         progress: Show a progress bar.
         fuse: Use compiled kernels that store no messages. With `False`, `message` is called.
 
@@ -155,7 +155,7 @@ class ContextLabelPropagation(VersionedDefaults, Flux):
         x: Tensor | None = None,
         label_weight: Tensor | None = None,
     ) -> Tensor:
-        """Score each class at each node.
+        """Give the probability of each class at each node.
 
         Args:
             y: Classes `[N]`, or non-negative class weights `[N, C]`. Or a `Data` or `Batch`, whose
@@ -168,17 +168,18 @@ class ContextLabelPropagation(VersionedDefaults, Flux):
             batch: Each node's graph `[N]`.
             num_classes: The number of classes C. By default, the largest label plus one.
             pos: The points that the graph was built on `[N, F]`, for `consistent`.
-            class_prior: Known class sizes or proportions, `[C]` or `[graphs, C]`. Without them,
-                the label counts serve as a hint.
-            x: Features `[N, F]`, dense or sparse, to use as evidence. If they prove useful,
-                they also label the nodes that no label reaches, and a class can win in a component
-                that has no label of it.
+            class_prior: Known class sizes or proportions, `[C]` or `[graphs, C]`. The
+                probabilities then add up to them.
+            x: Features `[N, F]`, dense or sparse, to use as evidence. They also label the
+                nodes that no label reaches, and a class can then win in a component that has no
+                label of it.
             label_weight: What each node's label counts for `[N]`, against the other labels of its
                 class. An ordinary one counts 1.
 
         Returns:
-            Scores `[N, C]`. A row sums to 1, or is zero where no label reaches; one warning counts
-            such nodes. Labelled nodes keep their labels, unless `distrust` is set.
+            Probabilities `[N, C]`, or the scores of `"paper"`. A row sums to 1, or is zero where no
+            label reaches; one warning counts such nodes. Labelled nodes keep their labels, unless
+            `distrust` is set.
         """
         options: dict[str, Any] = {
             "num_classes": num_classes,
@@ -215,7 +216,8 @@ class ContextLabelPropagation(VersionedDefaults, Flux):
         Args:
             init: An earlier result on the same edges, to go on from after labels were added,
                 changed or withdrawn. That is faster, and gives nearly the labels of a fresh start.
-                The manual's page on label propagation says what is reused, and when.
+                Leave out `edge_index`, and the call takes the graph, its weights, `batch` and `x`
+                from `init`, with all that was prepared from them.
             quiet: Do not warn of unreached nodes or of an early stop. The result shows both.
         """
         warn_unused("without 'consistent'", pos=pos is not None and self.consistent is None)
@@ -235,13 +237,29 @@ class ContextLabelPropagation(VersionedDefaults, Flux):
             x = None
         elif x is None and isinstance(y, Data) and self._defaults > 1:
             x = features_of(y)
+        earlier = earlier_outcome(init)
+        graphs = None
+        if earlier is not None and given["edge_index"] is None:
+            if x is not None or edge_weight is not None or batch is not None:
+                raise ValueError("without 'edge_index', 'init' gives 'x', 'edge_weight' and 'batch'")
+            old, graphs = earlier.inputs, earlier.graphs
+            given |= {"edge_index": old.graph, "edge_weight": old.weight, "batch": old.batch}
         given |= {"x": x, "num_classes": num_classes, "class_prior": class_prior}
         inputs = read_inputs(**given, label_weight=label_weight)
         inputs = inputs.on_one_process() if self.distrust else inputs
+        state = None if earlier is None else earlier.state_for(inputs)
+        if earlier is not None and graphs is not None:
+            inputs = inputs.like(earlier.inputs)
         if self.consistent is not None and inputs.graph.num_nodes:
             pos = self.consistent._check(pos, inputs.weight, inputs.graph).clone()
         with torch.autocast(inputs.weight.device.type, enabled=False):
-            result = self._run(inputs, pos, init)
+            graphs = graphs or prepare_graphs(inputs)
+            if self.feature_weight == 0:
+                graphs = [prepared._replace(features=None) for prepared in graphs]
+            first = last = self._run(inputs.without_x(), graphs, pos, state)
+            if self.distrust and not (kept := believed(first.inputs, first.posterior)).all():
+                last = self._run(first.inputs.keeping(kept), graphs, pos, None)
+            result = PropagationResult(first, last)
         if not quiet:
             self._warn(result, inputs)
         return result
@@ -270,64 +288,47 @@ class ContextLabelPropagation(VersionedDefaults, Flux):
             split_like(out, models)
         return out
 
-    def _run(self, inputs: Inputs, pos: Tensor | None, init: Any) -> PropagationResult:
-        signature = self._signature()
-        earlier = reusable(init, inputs, signature) if self.consistent is None else None
-        before, features = earlier.task.features if earlier else None, None
-        if inputs.x is not None:
-            features = before if before and before.fits(inputs) else Features(inputs, self.settings)
-        method = partial(copy.copy(self)._label, pos)  # The result outlives changes to the model.
-        task = Task(inputs.without_x(), features, self.settings, signature, method)
-        old = earlier.outcome.state if earlier else None
-        warm = features is before and not self.distrust
-        if earlier and old and old.winners is not None:  # A blend of flow and features starts anew.
-            warm &= not earlier.outcome.trust(inputs).any()
-        outcome = task.run(old, warm)
-        return PropagationResult(Review(task, outcome, self.distrust))
+    def _run(
+        self, inputs: Inputs, graphs: list[Prepared], pos: Tensor | None, old: FlowState | None
+    ) -> Outcome:
+        """The flow, and then the read-out. Where only the first is asked for, the second waits."""
+        labels, flowed = inputs.labels, [self._flow(inputs, pos, old)]
+        state, weight = flowed[0].state, self.feature_weight or 1
+        network = trained(labels.rows.device, labels.rows.dtype, self.uses_kernels)
+        read: Callable[[], Beliefs] = partial(label_each, inputs, graphs, flowed, network, weight)
+        scores = None
+        as_stored = self._defaults == 1 and all(prepared.features is None for prepared in graphs)
+        if self.method == "paper" or not self.settings.read_out or as_stored:
+            everyone = Groups(inputs.batch, inputs.num_graphs, inputs.graph.halo)
+            scores = paper.scores_(flowed[0].votes.clone(), inputs.prior, everyone)
+            scores[labels.nodes] = labels.rows
+        return Outcome(inputs, graphs, state, self.settings, read, scores)
 
-    def _label(self, pos: Tensor | None, task: Task, old: State | None, warm: bool) -> Outcome:
-        inputs, labels = task.inputs, task.inputs.labels
+    def _flow(self, inputs: Inputs, pos: Tensor | None, old: FlowState | None) -> Flowed:
+        labels = inputs.labels
         settled, problem = split(*inputs.simple, labels, None if old is None else old.problem.part)
+        if problem is None:
+            votes = assemble(labels, settled, None, None)
+            return Flowed(votes, votes, None)
+        part, found = problem.part, None
+        pos = None if pos is None or self.consistent is None else pos[part.nodes]
+        if self.method == "paper":
+            found = self._paper(problem, pos)
+        else:
+            prior = inputs.prior
+            prior = None if prior is None else prior[part.components.max(inputs.batch[part.nodes])]
+            diffusivity = self._bind(part, pos)
+            resting = diffusivity(labels.rows.new_zeros(len(part.nodes), len(labels.classes)))
+            flow = Flow(problem, prior, self.settings, self, self.tol, self.max_iter, resting)
+            if old is not None and self.consistent is None:
+                found = run.resume(flow, diffusivity, old)
+            if found is None:
+                count = 0 if self.diffusivity is None else self.num_steps
+                found = run.start(flow, diffusivity, self._progress(range(count), count + 1, 1))
+        directions, votes = (assemble(labels, settled, problem, values) for values in found[:2])
+        return Flowed(directions, votes, found.state)
 
-        def complete(scores: Tensor | None) -> Tensor:
-            if problem is not None and scores is not None:
-                scores[problem.labelled] = problem.labels
-            return assemble(labels, settled, problem, scores)
-
-        run = None
-        if problem is not None:
-            sizes = self._sizes(inputs, problem, settled)
-            pos = None if pos is None or self.consistent is None else pos[problem.part.nodes]
-            if self.method == "paper":
-                scores, state = self._paper(problem, sizes, pos)
-                return Outcome(complete(scores), state)
-            flow = partial(Flow, problem, sizes, self.settings, self, self.tol, self.max_iter)
-            limit = 1 if self.diffusivity is None else self.settings.warm_limit
-            if warm and old and (resumed := resume(problem, flow, old, limit)):
-                return Outcome(complete(resumed[0]), resumed[1])
-            run = Run(problem, flow, self._bind(problem.part, pos), old, warm)
-
-        finish = cache(lambda: complete(self._finish(run) if run else None))
-        if task.features is None:
-            return Outcome(finish(), run.state if run else None)
-        first = assemble(labels, settled, problem, run.directions.clone() if run else None)
-        scores, weight, model = task.features.join(inputs, first, finish, self.feature_weight)
-        return Outcome(scores, run.state if run else None, weight, model)
-
-    def _sizes(self, inputs: Inputs, problem: Problem, settled: Tensor) -> ClassSizes:
-        if inputs.prior is None:
-            return sizes_from_labels(problem, self.settings)
-        return sizes_from_prior(problem, self.settings, inputs, settled)
-
-    def _finish(self, run: Run) -> Tensor:
-        num_updates = 0 if self.diffusivity is None else self.num_steps
-        for _ in self._progress(range(num_updates), num_updates + 1, initial=1):
-            run.update()
-        return run.finish()
-
-    def _paper(
-        self, problem: Problem, sizes: ClassSizes, pos: Tensor | None
-    ) -> tuple[Tensor, State]:
+    def _paper(self, problem: Problem, pos: Tensor | None) -> Flowed:
         part = problem.part
         w = part.weight if self.consistent is None else part.affinity
         f, wq = problem.labels.new_zeros(len(part.nodes), len(problem.classes)), w
@@ -346,10 +347,10 @@ class ContextLabelPropagation(VersionedDefaults, Flux):
         )
         for state in self._progress(steps, self.num_steps):
             f, wq = state
-        reached = (f > 0).any(1, keepdim=True)
-        return sizes.enforce_(f) * reached, State(
-            problem, wq / w, self.num_steps, bool(reached.all())
-        )
+        votes = paper.scores_(f, None, part.components)
+        directions = normalize(votes - votes.mean(1, keepdim=True))
+        reached = bool(votes.any(1).all())
+        return Flowed(directions, votes, FlowState(problem, wq / w, self.num_steps, reached))
 
     def _bind(self, part: Part, pos: Tensor | None) -> Callable[[Tensor], Tensor]:
         evaluate = bind(
@@ -365,11 +366,6 @@ class ContextLabelPropagation(VersionedDefaults, Flux):
         if self._open_sigma and isinstance(self.diffusivity, Diffusivity):
             current = self._defaults > 1
             self.diffusivity._set_sigma(paper.SIGMA if current else 0.5, relative=current)
-
-    def _signature(self) -> tuple:
-        """What the diffusivity of a warm start depends on, beside the graph."""
-        values = [tensor.flatten().tolist() for tensor in (*self.parameters(), *self.buffers())]
-        return repr(self), repr(self.consistent), self.num_steps, self.settings, values
 
     def _progress(self, steps: Any, total: int, initial: int = 0) -> Any:
         return tqdm(steps, "Propagating labels", total, initial=initial, disable=not self.progress)

@@ -1,0 +1,205 @@
+"""The mix of tasks. Rows go through the estimator's own metric and graph."""
+
+import warnings
+from functools import cache
+
+import catalog
+import common
+import numpy as np
+import torch
+from scipy.sparse import issparse
+from sklearn.decomposition import PCA
+
+from pyg_ctxdiff.estimator.layout import Layout
+from pyg_ctxdiff.estimator.metrics import fit_metric
+from pyg_ctxdiff.estimator.points import as_edges, as_tensor
+from pyg_ctxdiff.estimator.rows import read_rows
+from pyg_ctxdiff.estimator.solver import Request
+from pyg_ctxdiff.models import ContextLabelPropagation
+from pyg_ctxdiff.models.label_propagation.inputs import read_inputs
+from pyg_ctxdiff.models.label_propagation.prepared import prepare_graphs
+from pyg_ctxdiff.models.labeling.choose import choose
+from training import examples, graphs, labels, tables
+
+_DRAWS = 4  # Of labels, on one graph.
+_MOST_NEW = 120
+# How often a set is drawn beside the others of its group, where it has many classes to choose from.
+_OFTEN = {"banking77_minilm": 4, "ag_news_minilm": 3, "usps": 2, "mnist_10k": 2, "wordnet_e5": 1.5}
+_OFTEN |= dict.fromkeys(("satimage", "pageblocks", "movement_libras", "led7digit", "car"), 4)
+_OFTEN |= dict.fromkeys(("ionosphere", "vehicle0", "wine", "iris", "olive", "leaves", "cells"), 3)
+_OFTEN |= dict.fromkeys(("spambase", "pitches", "storms", "bodies", "penguins", "oslo", "colleges"), 2)
+
+
+def draw(folder, seed):
+    """A few examples, of one random kind. Without a `folder`, only made-up data serve."""
+    rng, kinds = np.random.default_rng(seed), {"made-up tables": 20, "made-up graphs": 6}
+    if folder is not None:
+        kinds |= {"embeddings": 13, "raw": 10, "tables": 56, "blocks": 2, "graphs": 1.5}
+    kind = _pick(rng, kinds)
+    with warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")
+        if kind in ("embeddings", "raw"):
+            return list(_of_vectors(kind, folder, rng))
+        return list((_of_a_table if "tables" in kind else _of_a_graph)(kind, folder, rng))
+
+
+def _pick(rng, weights):
+    return str(rng.choice(list(weights), p=np.array([*weights.values()]) / sum(weights.values())))
+
+
+def _pick_set(rng, group):
+    return _pick(rng, {name: _OFTEN.get(name, 1) for name in catalog.TRAINING[group]})
+
+
+@cache
+def _load(folder, name):
+    return catalog.load(folder, name, 8000)
+
+
+@cache
+def _points(folder, name, plain):
+    """Rows after the metric, which is fitted once, and the metric that then serves for a subset."""
+    X, y = _load(folder, name)
+    metric = fit_metric(X, "euclidean" if plain else "auto", 10, None)
+    X = metric(X)
+    if issparse(X):
+        return X, y, "cosine"
+    X = PCA(256, random_state=0).fit_transform(X) if X.shape[1] > 256 else X
+    return X.astype(np.float32), y, metric.name if "cosine" in metric.name else "euclidean"
+
+
+def _of_a_table(kind, folder, rng):
+    if kind == "made-up tables":
+        X, y = tables.shapes(rng) if rng.random() < 0.55 else tables.cut_from_a_function(rng)
+    elif rng.random() < 0.1:  # A few measurements of images, sounds or texts.
+        name = rng.choice(["usps", "digits", "mnist_dinov2", "asterisk_mel", "fashion_resnet50", "pbmc"])
+        X, y, _ = _points(folder, name, True)
+        X = X[:, :40] @ rng.normal(size=(40, rng.integers(6, 50)))
+    else:
+        X, y = _load(folder, _pick_set(rng, "tables"))
+        X, y = tables.with_another_target(X, y, rng) if rng.random() < 0.3 else (X, y)
+    if len(np.unique(y)) < 2:
+        return
+    y = np.unique(y, return_inverse=True)[1]
+    X, y = tables.with_a_rare_class(X, y, rng) if rng.random() < 0.12 else (X, y)
+    rows, y = labels.draw_rows(y, rng, skew=0.35 if kind == "made-up tables" else 0.15)
+    try:
+        X, schema = read_rows(X.iloc[rows] if hasattr(X, "iloc") else X[rows], False)
+    except ValueError:  # Among a few rows, a column of text may look like ids.
+        return
+    layout = Layout(n_neighbors=int(rng.choice([10] * 12 + [2, 4, 20])), align=False)
+    yield from _of_rows(kind, X, y, layout, schema and schema.coded, 1, rng)
+
+
+def _of_vectors(kind, folder, rng):
+    name = _pick_set(rng, kind)
+    plain = kind == "raw" and not issparse(_load(folder, name)[0]) and rng.random() < 0.25
+    X, y, metric = _points(folder, name, plain)
+    rows, y = labels.draw_rows(y, rng)
+    wide = "auto" if rng.random() < 0.85 else None
+    layout = Layout(metric=metric, wide_neighbors=wide, align=False)
+    yield from _of_rows(kind, X[rows], y, layout, None, _DRAWS, rng)
+
+
+def _of_rows(kind, X, y, layout, coded, draws, rng):
+    """The first draw of labels builds the graph. Some rows stay out of it."""
+    spare = np.delete(np.arange(len(y)), np.unique(y, return_index=True)[1])
+    outside = np.isin(np.arange(len(y)), spare[-min(len(y) // 6, _MOST_NEW) :]) & (len(y) > 11)
+    X, y, X_new, y_new = X[~outside], y[~outside], X[outside], y[outside]
+    classes, weight = np.arange(y.max() + 1), np.ones(len(y))
+    given = labels.given_labels(y, labels.draw_labelled(y, rng), rng)
+    request = Request(classes, given, weight, None, {})
+    points, space, matrix = layout.place(X, coded, request, len(classes), "cpu")
+    if len(points.rows) < 3:
+        return
+    (edges, edge_weight), new = as_edges(matrix.astype(np.float32), "cpu"), None
+    if len(y_new):
+        x_new, affinities = space.place(X_new, "cpu")
+        new = examples.New(x_new.float(), affinities, y_new)
+    x = as_tensor(space.points, "cpu").float()
+    yield from _on_graph(kind, edges, edge_weight, x, y, points, request, new, draws, 0.12, rng)
+
+
+@cache
+def _real_graph(folder, name):
+    """Cora's test nodes get no class, so the published figure on them is not trained on."""
+    if name == "Cora":
+        data = common.load_planetoid(folder, name)
+        return data.edge_index.numpy(), data.x.numpy(), data.y.where(~data.test_mask, -1).numpy()
+    arrays = np.load(folder / "heterophilous" / f"{name}.npz")
+    return arrays["edges"].T, arrays["node_features"], arrays["node_labels"]
+
+
+def _of_a_graph(kind, folder, rng):
+    x = weight = None
+    if kind == "graphs":
+        edges, x, y = _real_graph(folder, _pick(rng, {"Cora": 4, "tolokers": 1, "chameleon_filtered": 1}))
+        edges, kept = graphs.part_of(edges, y, rng)
+        x, y = torch.tensor(x[kept]).float(), y[kept]
+        x = x.to_sparse() if x.size(1) > 1000 else x
+        y = np.where(y < 0, -1, np.searchsorted(np.unique(y[y >= 0]), y))
+    elif kind == "blocks":  # Real features, on edges that say something else.
+        X, y, _ = _points(folder, _pick_set(rng, rng.choice(["raw", "embeddings"])), False)
+        rows, y = labels.draw_rows(y, rng)
+        x, (edges, weight, y) = as_tensor(X[rows], "cpu").float(), graphs.blocks(y, rng)
+    else:
+        if rng.random() < 0.35:
+            edges, weight, y = graphs.regions(rng)
+        else:
+            y = labels.draw_rows(np.arange(20_000) % rng.choice([2, 3, 4, 6, 12]), rng, 0.5)[1]
+            edges, weight, y = graphs.blocks(y, rng)
+        y = np.unique(y, return_inverse=True)[1]
+        x = torch.tensor(graphs.made_up_features(y, rng)).float()
+    weight = None if weight is None else torch.tensor(weight).float()
+    if y.max() > 0 and edges.size:
+        bare = 0.6 if kind == "made-up graphs" else 0.3
+        edges = torch.tensor(edges).long()
+        yield from _on_graph(kind, edges, weight, x, y, None, None, None, _DRAWS, bare, rng)
+
+
+def _on_graph(kind, edges, weight, x, y, points, request, new, draws, bare, rng):
+    """Examples for some draws of labels. With the chance `bare`, one has no features."""
+    node = np.arange(len(y)) if points is None else points.of_row
+    y, nobody = np.where(node < 0, -1, y), torch.full((len(x),), -1)
+    count = y.max() + 1
+    base = read_inputs(nobody, edges, None, weight, x=x, required=False)
+    full, grounds = prepare_graphs(base)[0], {}
+    for number in range(draws):
+        prepared = full._replace(features=None) if rng.random() < bare else full
+        if number or request is None:
+            known = labels.draw_labelled(y, rng)
+            if points is not None and len(known) < len(x) / 8 and rng.random() < 0.15:
+                known = _suggested(base, full, y, points, len(known), rng)
+            request = Request(np.arange(count), labels.given_labels(y, known, rng), np.ones(len(y)), None, {})
+        given, prior = request.codes, labels.draw_prior(y, rng)
+        rows, label_weight = torch.tensor(given), None
+        if points is not None:
+            rows, label_weight = map(torch.tensor, request.pooled(points))
+        options = {"num_classes": count, "class_prior": prior, "label_weight": label_weight}
+        if len(np.unique(given[(given >= 0) & (node >= 0)])) < count:
+            continue
+        inputs = read_inputs(rows, base.graph, **options).like(base)
+        has_label = np.isin(node, inputs.labels.nodes)
+        truth = [(node[r], y[r]) for r in ((y >= 0) & ~has_label, (y >= 0) & (given >= 0))]
+        guesses = None
+        if kind != "graphs":
+            own = y if points is None else y[points.rows]
+            guesses = labels.draw_guesses(own, full.features and full.features.views.plain.numpy(), rng)
+            guesses = None if guesses is None else torch.tensor(guesses).float()
+        key = prepared.features is None
+        grounds[key] = grounds.get(key) or examples.pack_ground(prepared)
+        name = f"{kind}, graph alone" if key else kind
+        yield examples.make(name, grounds[key], inputs, prepared, truth, new, guesses, rng)
+
+
+def _suggested(base, prepared, y, points, count, rng):
+    """The rows that the labelling loop would have asked for, and one of each class it missed."""
+    of_point, flow = torch.tensor(y[points.rows]), ContextLabelPropagation()._flow
+    nodes = choose(base, prepared.features, None, max(count // 3, y.max() + 1))
+    if rng.random() < 0.7:
+        inputs = read_inputs(of_point, base.graph, nodes).like(base)
+        votes = flow(inputs, None, None).votes
+        nodes = torch.cat([nodes, choose(inputs, prepared.features, votes, max(count - len(nodes), 0))])
+    rows = points.rows[nodes.numpy()]
+    missed = np.setdiff1d(y[y >= 0], y[rows])
+    return np.array([*rows, *(np.flatnonzero(y == c)[0] for c in missed)])

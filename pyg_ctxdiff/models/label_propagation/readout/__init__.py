@@ -1,0 +1,1 @@
+"""The trained network that turns evidence into probabilities."""
