@@ -31,7 +31,7 @@ class Case:
     name: str
     make: Callable
     inputs: str
-    equation: Callable
+    equation: Callable | None
     output: str = "node"  # Or "edge", or "graph" for a pair (edge_index, edge_weight).
     takes_batch: bool = False
     static: bool = True  # False for graph builders and models that run to convergence.
@@ -255,7 +255,13 @@ CASES = [
         lambda x, e, w: x - ref.laplacian(x, e, w),
         moves_features=True,
     ),
-    _propagation("poisson", reference_propagation.poisson, tol=1e-12),
+    _propagation("read-out", None, tol=1e-12),  # tests/models/test_sources.py checks its parts.
+    _propagation(
+        "poisson",
+        reference_propagation.poisson,
+        tol=1e-12,
+        settings=models.PropagationSettings(read_out=False),
+    ),
     _propagation(
         "paper",
         partial(reference_propagation.paper, diffusivity=partial(ref.smooth, sigma=1), num_steps=9),

@@ -1,4 +1,4 @@
-"""The steps of docs/label-propagation.md on a connected graph, with dense float64 matrices."""
+"""The flow of docs/method.md on a connected graph, with dense float64 matrices."""
 
 import networkx as nx
 import numpy as np
@@ -13,7 +13,8 @@ def poisson(labels, edge_index, weight, diffusivity=reference.smooth, prior=None
         return reference.dense(edge_index, diffusivity(g, edge_index, sigma), len(g)) + 0.01
 
     w = reference.dense(edge_index, weight.clamp(min=1e-6 * weight.mean()), len(labels))
-    shift = hinted_shift(labels) if prior is None else known_shift(labels, prior)
+    counts = labels.sum(0)
+    shift = towards(counts.clamp(max=3 * np.median(counts.tolist())) if prior is None else prior)
     restored, c = context(w, conductance(0 * labels, 1))
     b, tau = sources(labels, c), leak(labels, w)
 
@@ -23,7 +24,7 @@ def poisson(labels, edge_index, weight, diffusivity=reference.smooth, prior=None
         g = directions(flow(restored * conductance(g, sigma), b, tau), shift)
 
     scores = vote(shift(g), labels, c)
-    return keep(labels, scores if prior is None else (20 * shift(scores)).softmax(1))
+    return keep(labels, scores if prior is None else meet((20 * scores).softmax(1), prior))
 
 
 def paper(labels, edge_index, weight, diffusivity, num_steps):
@@ -76,28 +77,17 @@ def keep(labels, scores):
     return torch.where(labels.any(1, keepdim=True), labels, scores)
 
 
-def hinted_shift(labels):
-    counts = labels.sum(0)
-    sizes = counts.clamp(max=3 * np.median(counts.tolist()))
-    return shift_by(lambda t, p: (t + torch.log(sizes / p.sum(0))) / 2, steps=6, beta=12)
-
-
-def known_shift(labels, prior):
-    sizes = torch.maximum(len(labels) * prior / prior.sum(), labels.sum(0))
-    sizes = len(labels) * sizes / sizes.sum()
-
-    def newton(t, p):
-        slope = (p * (1 - p)).sum(0) + 0.01 * sizes + 1e-6
-        return t + ((sizes - p.sum(0)) / (2 * slope)).clamp(-1.5, 1.5)
-
-    return shift_by(newton, steps=10, beta=20)
-
-
-def shift_by(update, steps, beta):
+def towards(sizes):
     def shift(u):
-        logits, t = (beta * (u - u.amax(1, keepdim=True))).clamp(min=-30), torch.zeros_like(u[0])
-        for _ in range(steps):
-            t = update(t, (logits + t).softmax(1))
-        return u + (t - t.mean()) / beta
+        logits, t = (12 * (u - u.amax(1, keepdim=True))).clamp(min=-30), torch.zeros_like(u[0])
+        for _ in range(6):
+            t = (t + torch.log(sizes / (logits + t).softmax(1).sum(0))) / 2
+        return u + (t - t.mean()) / 12
 
     return shift
+
+
+def meet(p, sizes):
+    for _ in range(100):
+        p = normalize(p * sizes / p.sum(0), p=1)
+    return p

@@ -82,7 +82,7 @@ def leaves(case, inputs):
     return {name: inputs[name].requires_grad_() for name in names} if case.differentiable else {}
 
 
-@cases()
+@cases(lambda case: case.equation)
 @pytest.mark.smoke
 @pytest.mark.parametrize("fuse", [True, False])
 def test_equals_its_equation(case, fuse, backend):

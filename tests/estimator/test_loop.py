@@ -196,17 +196,16 @@ def test_the_confidence_means_what_it_says(model):
         assert roc_auc_score(right, confidence) > 0.8
 
 
-@pytest.mark.parametrize(
-    ("classes", "per_class", "enough"), [(2, 14, False), (2, 15, True), (1, 40, False)]
-)
-def test_too_few_labels_for_a_calibration(model, classes, per_class, enough):
-    model.fit(DIGITS, np.where(classes > DIGIT, hide(DIGIT, per_class), -1))
-    assert np.nanmax(model.label_quality_) > 0.9  # A ranking needs no warning.
-    if not enough:
-        with pytest.warns(CalibrationWarning, match="30 labels"):
-            assert model.confidence_.max() <= 1
-    else:
-        assert model.confidence_.max() <= 1
+def test_the_confidence_is_the_largest_probability_and_takes_no_solve(model, monkeypatch):
+    model.fit(DIGITS, drawn(DIGIT, 1))
+    monkeypatch.delattr("pyg_ctxdiff.models.ContextLabelPropagation.solve")
+    assert_array_equal(model.confidence_, model.label_distributions_.max(1))
+    assert np.nanmin(model.label_quality_) > 0.5
+
+
+def test_one_class_gives_no_confidence_to_speak_of(model):
+    with pytest.warns(CalibrationWarning, match="one class"):
+        assert model.fit(DIGITS, np.where(DIGIT == 0, hide(DIGIT, 9), -1)).confidence_.min() == 1
 
 
 @pytest.mark.parametrize("precomputed", [False, True])
@@ -262,9 +261,8 @@ def test_the_loop_needs_a_fit(model):
             call()
 
 
-def test_showing_the_estimator_starts_no_cross_validation(model):
-    """With two labels, that would warn."""
-    assert "Classifier" in model.fit(LINE, [0, *[-1] * 6, 2])._repr_html_()
+def test_showing_the_estimator_draws_no_warning(model):
+    assert "Classifier" in model.fit(LINE, [0, *[-1] * 7])._repr_html_()
 
 
 def test_a_number_too_large_for_a_class_is_refused(model):

@@ -9,10 +9,10 @@ from torch_geometric.utils import stochastic_blockmodel_graph
 from pyg_ctxdiff import nn
 from pyg_ctxdiff.exceptions import UnusedOptionWarning
 from pyg_ctxdiff.graph import knn
-from pyg_ctxdiff.models import ClassModel, ContextLabelPropagation, PropagationSettings
-from tests import graphs, reference_evidence
+from pyg_ctxdiff.models import ClassModel, ContextLabelPropagation
+from tests import graphs
 
-model, forced = ContextLabelPropagation(), ContextLabelPropagation(feature_weight=1, tol=1e-10)
+model, exact = ContextLabelPropagation(), ContextLabelPropagation(tol=1e-10)
 
 
 def embeddings(sizes=(80, 80, 80), features=60, spread=3.0, labels=3):
@@ -26,15 +26,6 @@ def errors(labels, y):
     return int((labels != y).sum())
 
 
-@pytest.mark.smoke
-@pytest.mark.parametrize("prior", [None, [3.0, 2, 1]])
-def test_it_equals_the_guides_equations(prior, backend):
-    x, y, given, edges, w = embeddings((40, 30, 20), features=12)
-    labels = torch.zeros(90, 3).double().index_put_((given, y[given]), w.new_ones(()))
-    result = forced.solve(labels, edges, None, w, x=x, class_prior=prior)
-    assert_close(
-        result.scores, reference_evidence.scores(x, labels, edges, w, prior), atol=1e-6, rtol=0
-    )
 
 
 def test_embeddings_are_labelled_better_than_by_the_graph_alone():
@@ -48,9 +39,7 @@ def test_curved_classes_are_left_to_the_graph():
     angle, y = 6.283 * torch.rand(400), torch.arange(400) % 2
     x = torch.stack([angle.cos(), angle.sin()], 1) * (1 + y[:, None]) + 0.05 * torch.randn(400, 2)
     edges, w = nn.KNNAffinity()(x)
-    result = model.solve(y, edges, torch.arange(8), w, x=x)
-    assert result.class_model is None
-    assert torch.equal(result.scores, model(y, edges, torch.arange(8), w))
+    assert errors(model.predict(y, edges, torch.arange(8), w, x=x), y) == 0
 
 
 def citations():
@@ -72,14 +61,17 @@ def test_words_on_a_given_graph_also_label_its_islands(layout):
     assert (labels == y)[alone < 0].float().mean() > 0.6
 
 
-@pytest.mark.parametrize("x", ["noise", "constant", "zeros"])
-def test_useless_features_change_nothing(x):
+def test_features_of_noise_do_little_harm():
     _, y, given, edges = citations()
-    x = {
-        "noise": torch.randn(600, 300),
-        "constant": torch.ones(600, 5),
-        "zeros": torch.zeros(600, 5).to_sparse(),
-    }[x]
+    alone = model.solve(y, edges, given, quiet=True).labels
+    labels, reached = model.predict(y, edges, given, x=torch.randn(600, 300)), alone >= 0
+    assert errors(labels[reached], y[reached]) < errors(alone[reached], y[reached]) + 30
+
+
+@pytest.mark.parametrize("x", ["constant", "zeros"])
+def test_features_that_do_not_vary_change_nothing(x):
+    _, y, given, edges = citations()
+    x = torch.ones(600, 5) if x == "constant" else torch.zeros(600, 5).to_sparse()
     assert torch.equal(*(model.solve(y, edges, given, x=v, quiet=True).scores for v in (x, None)))
 
 
@@ -97,9 +89,9 @@ def test_a_datas_features_count():
 
 def test_order_units_and_offsets_do_not_matter():
     x, y, given, edges, w = embeddings()
-    order, expected = torch.randperm(240), forced(y, edges, given, w, x=x)
+    order, expected = torch.randperm(240), exact(y, edges, given, w, x=x)
     place = order.argsort()
-    moved = forced(y[order], place[edges], place[given], w * 1e-30, x=1e40 * (x[order] + 100))
+    moved = exact(y[order], place[edges], place[given], w * 1e-30, x=1e40 * (x[order] + 100))
     assert_close(moved, expected[order])
 
 
@@ -113,7 +105,7 @@ def test_each_graph_of_a_batch_gets_its_own_result(sparse):
     ]
     form = torch.Tensor.to_sparse if sparse else torch.Tensor.clone
     alone = [
-        forced(y, e, None, w, x=form(x), num_classes=3)
+        exact(y, e, None, w, x=form(x), num_classes=3)
         for y, (x, _, _, e, w) in zip(ys, parts, strict=True)
     ]
     batch, order = torch.repeat_interleave(torch.tensor([240, 140, 30])), torch.randperm(410)
@@ -121,7 +113,7 @@ def test_each_graph_of_a_batch_gets_its_own_result(sparse):
         [part[3] + first for part, first in zip(parts, (0, 240, 380), strict=True)], 1
     )
     x, w = (torch.cat([part[k] for part in parts]) for k in (0, 4))
-    result = forced.solve(
+    result = exact.solve(
         torch.cat(ys)[order], order.argsort()[edges], None, w, batch=batch[order], x=form(x[order])
     )
     assert_close(result.scores, torch.cat(alone)[order])
@@ -138,16 +130,10 @@ def test_a_partial_weight_blends_the_two():
 
 def test_known_sizes_are_met():
     x, y, given, edges, w = embeddings((300, 100, 50), spread=2.0)
-    sizes = forced.predict(y, edges, given, w, x=x, class_prior=y.bincount()).bincount()
+    sizes = exact.predict(y, edges, given, w, x=x, class_prior=y.bincount()).bincount()
     assert (sizes - y.bincount()).abs().max() <= 10
 
 
-def test_more_labels_than_the_kernel_takes():
-    x, y, given, edges, w = embeddings((200,) * 3, labels=30)
-    many = ContextLabelPropagation(feature_weight=1, settings=PropagationSettings(most_anchors=20))
-    assert errors(many.predict(y, edges, given, w, x=x), y) < errors(
-        model.predict(y, edges, given, w), y
-    )
 
 
 def test_the_class_model_scores_new_rows():
@@ -211,7 +197,7 @@ def test_few_wide_rows_need_only_as_many_directions(monkeypatch):
     x, y, given, edges, w = embeddings((10,) * 3, features=1100, spread=30.0)
     widths, qr = [], torch.linalg.qr
     monkeypatch.setattr(torch.linalg, "qr", lambda a: widths.append(a.size(1)) or qr(a))
-    assert errors(forced.predict(y, edges, given, w, x=x), y) == 0
+    assert errors(exact.predict(y, edges, given, w, x=x), y) == 0
     assert max(widths) == 30
 
 

@@ -10,7 +10,7 @@ from torch_geometric.data import Batch, Data
 from pyg_ctxdiff import nn
 from pyg_ctxdiff.graph import knn_graph
 from pyg_ctxdiff.models import ContextLabelPropagation
-from tests import graphs, reference, reference_propagation
+from tests import graphs, reference
 
 model = ContextLabelPropagation()
 
@@ -43,15 +43,6 @@ def test_labels_digits_far_better_than_scikit_learn_in_any_units():
     assert (predictions[0] != y).float().mean() < 0.7 * (peer.transduction_ != truth).mean()
 
 
-@pytest.mark.parametrize("name", ["plain", "local_match"])
-def test_other_diffusivities_follow_the_equations(name):
-    data = clusters((12, 12, 12))
-    labels, weight = torch.eye(3)[data.y] * data.train_mask[:, None], data.edge_weight.double()
-    out = ContextLabelPropagation(name, tol=1e-12)(labels, data.edge_index, edge_weight=weight)
-    expected = reference_propagation.poisson(
-        labels.double(), data.edge_index, weight, getattr(reference, name)
-    )
-    assert_close(out, expected)
 
 
 def test_a_users_module_gives_what_the_built_in_gives():

@@ -4,7 +4,7 @@ from itertools import combinations
 
 import pytest
 import torch
-from torch.nn.functional import normalize, one_hot
+from torch.nn.functional import normalize
 from torch.testing import assert_close
 from torch_geometric.data import Batch, Data
 from torch_geometric.utils import to_dense_adj
@@ -13,9 +13,7 @@ from pyg_ctxdiff import ops
 from pyg_ctxdiff.graph import prepare
 from pyg_ctxdiff.graph.components import reach
 from pyg_ctxdiff.models import ContextLabelPropagation, choose_nodes
-from pyg_ctxdiff.models.labeling.calibration import Calibration
 from pyg_ctxdiff.models.labeling.cover import cover
-from pyg_ctxdiff.models.labeling.opinion import Opinion
 from pyg_ctxdiff.nn import KNNAffinity
 from tests import graphs
 
@@ -63,34 +61,13 @@ def test_choices_repeat_and_leave_the_global_generator_alone():
     assert data.y[first].sort().values.tolist() == [0, 1, 2]
 
 
-@pytest.mark.parametrize("noise", [0.0, 0.2])
-def test_a_calibration_recovers_the_law_that_drew_the_labels(noise):
-    count = 100_000
-    log_odds, best = 3 * torch.randn(count), torch.randint(4, (count,))
-    opinion = Opinion(best, log_odds, (1 - one_hot(best)) / 3)
-
-    def kept(classes, chance):
-        return classes.where(
-            torch.rand(count) < chance, (classes + torch.randint_like(best, 1, 4)) % 4
-        )
-
-    labels = kept(kept(best, (0.7 * log_odds + 0.5).sigmoid()), 1 - noise)
-    found = Calibration.fit(opinion, one_hot(labels).float(), 4, noisy=noise > 0)
-    assert found == pytest.approx((0.7, 0.5, noise, 3), abs=0.06)
 
 
-def test_probabilities_and_bayes_rule_by_hand():
-    opinion = Opinion(torch.tensor([0]), torch.tensor([1.0]), torch.tensor([[0, 0.75, 0.25]]))
-    calibration = Calibration(slope=2.0, intercept=-2.0, noise=0.2, num_others=2)
-    before = calibration.probabilities(opinion)
-    assert_close(before, torch.tensor([[0.5, 0.375, 0.125]]))
-    after = calibration.posterior(before, torch.tensor([[0.0, 0, 1]]))
-    assert_close(after, torch.tensor([[0.05, 0.0375, 0.1]]) / 0.1875)
 
 
 def test_an_explanation_follows_the_dense_greens_function():
     data = clusters(per_class=4, spread=2.0)
-    result = ContextLabelPropagation(None).solve(data)
+    result = ContextLabelPropagation(None, feature_weight=0).solve(data)
     labelled, graph = data.train_mask.nonzero()[:, 0], prepare(data.edge_index, 240)
     leak = 0.045 / (1 + reach(graph, labelled).hops.double().pow(4).mean()).sqrt()
     weights = to_dense_adj(data.edge_index, None, data.edge_weight)[0]

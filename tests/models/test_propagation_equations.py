@@ -1,14 +1,15 @@
-"""The default method against its documented equations, where class sizes come into them."""
+"""The context-guided flow against its documented equations, where class sizes come into them."""
 
 import pytest
 import torch
 from torch.testing import assert_close
 
-from pyg_ctxdiff.models import ContextLabelPropagation
+from pyg_ctxdiff.models import ContextLabelPropagation, PropagationSettings
 from pyg_ctxdiff.nn import KNNAffinity
 from tests import graphs, reference, reference_propagation
 
-model = ContextLabelPropagation(tol=1e-12)
+FLOW_ALONE = {"tol": 1e-12, "settings": PropagationSettings(read_out=False)}
+model = ContextLabelPropagation(**FLOW_ALONE)
 
 
 def overlapping(sizes, counts):
@@ -37,6 +38,17 @@ def test_a_prior(prior):
     assert_follows_the_equations(*overlapping((30, 20, 10), (5, 1, 2)), prior)
 
 
+@pytest.mark.parametrize("name", ["plain", "local_match"])
+def test_other_diffusivities(name):
+    labels, edges, weight = overlapping((12, 12, 12), (1, 1, 1))
+    expected = reference_propagation.poisson(labels, edges, weight, getattr(reference, name))
+    assert_close(ContextLabelPropagation(name, **FLOW_ALONE)(labels, edges, None, weight), expected)
+
+
+def test_more_classes_than_the_solver_takes_at_once():
+    assert_follows_the_equations(torch.eye(60, 20).double(), *graphs.random_graph(60, 400))
+
+
 def test_soft_labels():
     labels, edges, weight = overlapping((20, 20, 20), (3, 1, 2))
     labels[0] = torch.tensor([0.5, 0.25, 0.25])
@@ -52,8 +64,9 @@ def test_a_label_on_very_weak_edges():
 @pytest.mark.parametrize("sizes", [(150, 100, 50), (100, 100, 100)], ids=str)
 def test_a_prior_sets_the_sizes_whatever_the_label_counts(counts, sizes):
     labels, edges, weight = overlapping((150, 100, 50), counts)
-    found = model.predict(labels, edges, edge_weight=weight, class_prior=sizes).bincount()
-    assert_close(found, torch.tensor(sizes), atol=6, rtol=0)
+    for layer in (model, ContextLabelPropagation()):
+        found = layer(labels, edges, edge_weight=weight, class_prior=sizes).sum(0)
+        assert_close(found, found.new_tensor(sizes), atol=2, rtol=0)
 
 
 def test_the_papers_iteration_with_an_automatic_width():

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 from pyg_ctxdiff import nn, ops
 from pyg_ctxdiff.graph import adjacency, prepare
 from pyg_ctxdiff.models import ContextLabelPropagation, PropagationSettings
-from tests import graphs, reference, reference_propagation
+from tests import graphs, reference
 
 model = ContextLabelPropagation()
 
@@ -47,30 +47,36 @@ def test_a_warm_start_is_cheaper_and_agrees(task, change):
     assert torch.equal(model.solve(y, edges, now, w, init=first).scores, warm.scores)
 
 
-@pytest.mark.parametrize("change", ["swapped", "new class", "weights", "model"])
+@pytest.mark.parametrize("change", ["swapped", "new class", "weights"])
 def test_a_large_change_starts_afresh(task, change):
     y, edges, w, given = task
-    first, solver = model.solve(y, edges, given, w), model
+    first = model.solve(y, edges, given, w)
     if change == "swapped":
         y = y.where(y == 2, 1 - y)
     elif change == "new class":
         y[given[0]] = 5
-    elif change == "weights":
-        w[edges.sum(0) % 2 == 0] *= 3  # In place, behind the first result's back.
     else:
-        solver = ContextLabelPropagation("plain")
-    assert torch.equal(
-        solver.solve(y, edges, given, w, init=first).scores, solver(y, edges, given, w)
-    )
+        w[edges.sum(0) % 2 == 0] *= 3  # In place, behind the first result's back.
+    expected = model(y, edges, given, w)
+    assert torch.equal(model.solve(y, edges, given, w, init=first).scores, expected)
 
 
-def test_a_trained_diffusivity_starts_afresh(task):
+def test_a_warm_start_takes_the_diffusivity_of_its_own_model(task):
     y, edges, w, given = task
-    solver = ContextLabelPropagation(Subclass(1.0))
-    solver.diffusivity.register_buffer("gain", torch.zeros(()))
-    first = solver.solve(y, edges, given, w)
-    solver.diffusivity.gain += 1
-    assert solver.solve(y, edges, given, w, init=first).num_iterations == first.num_iterations
+    first, other = model.solve(y, edges, given, w), ContextLabelPropagation("plain", sigma=2.0)
+    warm, cold = (other.solve(y, edges, given, w, init=init).diffusivity for init in (first, None))
+    assert (warm - cold).abs().mean() < (first.diffusivity - cold).abs().mean() / 10
+
+
+def test_an_earlier_result_brings_its_graph_and_features(monkeypatch):
+    x, y = graphs.blobs([100] * 3, spread=3.0, features=20)
+    (edges, w), given = nn.KNNAffinity()(x), graphs.first_of_each_class(y, 8)
+    first = model.solve(y, edges, given[1:], w, x=x.to_sparse())
+    expected = model.solve(y, edges, given, w, x=x.to_sparse(), init=first).scores
+    monkeypatch.delattr("pyg_ctxdiff.models.propagation.prepare_graphs")
+    assert_close(model.solve(y, mask=given, init=first).scores, expected)
+    with pytest.raises(ValueError, match="'init' gives 'x'"):
+        model.solve(y, mask=given, x=x, init=first)
 
 
 def test_a_result_outlives_the_callers_edges():
@@ -103,17 +109,15 @@ def test_a_start_from_elsewhere_is_refused(task):
 
 def test_settings_act_and_are_checked(task):
     y, edges, w, given = task
-    unsmoothed = ContextLabelPropagation(settings=PropagationSettings(vote_steps=0))
-    assert unsmoothed(y, edges, given, w).amax(1).mean() > model(y, edges, given, w).amax(1).mean()
+    sharp, smooth = (
+        ContextLabelPropagation(settings=PropagationSettings(read_out=False, vote_steps=steps))
+        for steps in (0, 12)
+    )
+    assert sharp(y, edges, given, w).amax(1).mean() > smooth(y, edges, given, w).amax(1).mean()
     with pytest.raises(ValueError, match="'leak'"):
         PropagationSettings(leak=0)
 
 
-def test_more_classes_than_the_solver_takes_at_once():
-    edges, weight = graphs.random_graph(60, 400)
-    labels = torch.eye(60, 20).double()
-    expected = reference_propagation.poisson(labels, edges, weight)
-    assert_close(ContextLabelPropagation(tol=1e-12)(labels, edges, None, weight), expected)
 
 
 def test_classes_without_a_label_take_no_memory():

@@ -98,6 +98,5 @@ def mnist_dinov2(folder):
     model, parts = AutoModel.from_pretrained("facebook/dinov2-small").eval(), []
     for images in x.view(-1, 1, 28, 28).split(50):
         images = torch.nn.functional.interpolate(images / 255, 56, mode="bilinear")
-        with torch.autocast("cpu", torch.bfloat16):
-            parts.append(model(((images - 0.449) / 0.226).expand(-1, 3, -1, -1)).pooler_output)
+        parts.append(model(((images - 0.449) / 0.226).expand(-1, 3, -1, -1)).pooler_output)
     np.savez(folder / "mnist_dinov2.npz", x=torch.cat(parts).half().numpy(), y=y.numpy())

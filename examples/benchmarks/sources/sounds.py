@@ -40,8 +40,7 @@ def save(folder, name, clips):
     model = WhisperModel.from_pretrained("openai/whisper-tiny").encoder
     model.embed_positions = torch.nn.Embedding.from_pretrained(model.embed_positions.weight[:50])
     model.config.max_source_positions = 50
-    with torch.autocast("cpu", torch.bfloat16):
-        x = torch.cat([model(part).last_hidden_state.mean(1) for part in mel.split(50)])
+    x = torch.cat([model(part).last_hidden_state.mean(1) for part in mel.split(50)])
     np.savez(folder / f"{name}_whisper.npz", x=x.half().numpy(), y=y)
 
 

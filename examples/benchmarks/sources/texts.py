@@ -24,8 +24,7 @@ def encode(texts, encoder):
     for rows in torch.tensor([len(text) for text in texts]).argsort().split(50):
         batch = [texts[row] for row in rows]
         tokens = tokenizer(batch, padding=True, truncation=True, max_length=32, return_tensors="pt")
-        with torch.autocast("cpu", torch.bfloat16):
-            states = model(**tokens).last_hidden_state
+        states = model(**tokens).last_hidden_state
         mask = tokens["attention_mask"][..., None]
         x[rows] = (states.float() * mask).sum(1) / mask.sum(1)
     return x.half().numpy()

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+from contextlib import contextmanager
 from typing import NamedTuple
 from unittest import mock
 
@@ -13,7 +14,7 @@ from pyg_ctxdiff.graph.groups import Groups
 from pyg_ctxdiff.models import ContextLabelPropagation
 from pyg_ctxdiff.models.label_propagation.evidence import NAMES, Evidence
 from pyg_ctxdiff.models.label_propagation.features import SMOOTH_RANK, Features, Views
-from pyg_ctxdiff.models.label_propagation.method import collect
+from pyg_ctxdiff.models.label_propagation import method
 from pyg_ctxdiff.models.label_propagation.prepared import Prepared
 from pyg_ctxdiff.models.label_propagation.readout.facts import Facts
 from pyg_ctxdiff.models.label_propagation.readout.new_rows import score_new
@@ -55,6 +56,21 @@ def pack_ground(prepared):
     return _pack((prepared.graph.edge_index, prepared.share, prepared.features and prepared.features.spaces))
 
 
+@contextmanager
+def without(name):
+    """The read-out sees nothing of this source. The flow still helps to pick the candidates."""
+    collect, kept = method.collect, {key: OF_FEATURES[key] for key in OF_FEATURES if key != name}
+
+    def fewer(*arguments):
+        evidence, *rest = collect(*arguments)
+        for key in NAMES.get(name, ()):
+            evidence.scores.pop(key, None)
+        return evidence, *rest
+
+    with mock.patch.dict(OF_FEATURES, kept, clear=True), mock.patch.object(method, "collect", fewer):
+        yield
+
+
 def make(kind, ground, inputs, prepared, truth, new, guesses, rng):
     """`truth` has the nodes and classes of the unlabelled rows `[2, n]`, and of the labelled ones.
 
@@ -63,13 +79,8 @@ def make(kind, ground, inputs, prepared, truth, new, guesses, rng):
     model = ContextLabelPropagation(None if rng.random() < 0.03 else "smooth")
     task, flowed = Task.of(prepared, inputs.labels, inputs.prior), model._flow(inputs, None, None)
     left_out = rng.choice(["flow", "walks", *OF_FEATURES]) if rng.random() < 0.08 else None
-    with mock.patch.dict(OF_FEATURES):
-        kept = {name: source for name, source in OF_FEATURES.items() if name != left_out}
-        OF_FEATURES.clear()
-        OF_FEATURES.update(kept)
-        evidence, _, sources = collect(task, [flowed], guesses)
-    for name in NAMES.get(left_out, ()):
-        evidence.scores.pop(name, None)
+    with without(left_out):
+        evidence, _, sources = method.collect(task, [flowed], guesses)
     facts = Facts.of(task, evidence)
     if new is not None:
         new = _score_new(new, prepared.features, sources, task.counts.size(1))
