@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import subprocess
 import sys
 import textwrap
 from pathlib import Path
@@ -14,6 +15,8 @@ import pytest
 import torch
 from torch_geometric.data import Data, InMemoryDataset
 from torch_geometric.utils import stochastic_blockmodel_graph
+
+from pyg_ctxdiff.models.label_propagation.readout.network import WEIGHTS
 
 ROOT = Path(__file__).parents[1]
 
@@ -256,3 +259,15 @@ def test_the_contour_scores_by_hand(run):
     found[0, :, :6], truth[0, :, :5] = True, True
     assert scores(torch.nn.Identity(), found, truth) == pytest.approx((500 / 6, 100))
     assert scores(torch.nn.Identity(), found, truth.roll(-2, 2) & truth)[1] == 0
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="its workers are forked")
+@pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="it needs torch 2.9")
+def test_training_the_read_out_lowers_its_loss(tmp_path):
+    script, out = ROOT / "examples" / "benchmarks" / "train_read_out.py", tmp_path / "weights.npz"
+    command = [sys.executable, script, "--draws", "100", "--steps", "60", "--out", out]
+    losses = re.findall(r"Worker 0.*, rows ([\d.]+)", subprocess.check_output(command, text=True))
+    assert float(losses[-1]) < float(losses[0])
+    with np.load(out) as new, np.load(WEIGHTS) as shipped:
+        assert {key: new[key].shape for key in new} == {key: shipped[key].shape for key in shipped}

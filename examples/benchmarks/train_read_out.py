@@ -28,10 +28,11 @@ def use_one_thread():
     torch.set_flush_denormal(True)
 
 
-def draw_examples(folder, first, count):
+def draw_examples(folder, count):
     with processes.Pool(WORKERS, use_one_thread) as pool:
-        drawn = pool.imap(partial(tasks.draw, folder), range(first, first + count), chunksize=8)
-        return [example for examples in drawn for example in examples]
+        drawn = pool.map(partial(tasks.draw, folder), range(count), chunksize=8)
+        drawn += pool.map(tasks.draw_clear, range(count // 10), chunksize=8)
+    return [example for examples in drawn for example in examples]
 
 
 def new_network():
@@ -46,7 +47,9 @@ def new_network():
         for summary, weigh in zip([*network.summaries, network.for_new_rows], steps, strict=True):
             last = summary.of_graphs[-1]
             last.weight.zero_(), last.bias.zero_(), weigh.logit.weight.mul_(0.3)
-            last.bias[-len(weigh.names) :] = torch.tensor([usual.get(n, 0.0) / 2 for n in weigh.names])
+            last.bias[-len(weigh.names) :] = torch.tensor(
+                [usual.get(n, 0.0) / 2 for n in weigh.names]
+            )
     return network
 
 
@@ -64,9 +67,8 @@ def report(network, examples):
         for example in examples:
             for rows, figures in losses(network, example)[1].items():
                 found[rows].append(figures)
-                if rows == "rows":
-                    found[example.kind].append(figures)
-    return ", ".join(f"{k} {np.mean(v, 0)[0]:.3f} {np.mean(v, 0)[1]:.1%}" for k, v in sorted(found.items()))
+    means = {name: np.mean(found[name], 0) for name in sorted(found)}
+    return ", ".join(f"{name} {loss:.3f} {wrong:.1%}" for name, (loss, wrong) in means.items())
 
 
 def train(worker, examples, checks, gradients, barrier, args):
@@ -88,18 +90,25 @@ def train(worker, examples, checks, gradients, barrier, args):
             network.zero_grad(set_to_none=False)
             losses(network, example)[0].backward()
             own = parameters_to_vector(p.grad for p in parameters).nan_to_num_()
-            total += own * (args.clip / own.norm().clamp(min=args.clip))  # No task outvotes the rest.
+            total += own * (
+                args.clip / own.norm().clamp(min=args.clip)
+            )  # No task outvotes the rest.
         gradients[step % 2, worker] = total
         barrier.wait()
         mean = gradients[step % 2].sum(0) / BATCH
-        for parameter, values in zip(parameters, mean.split([p.numel() for p in parameters]), strict=True):
+        for parameter, values in zip(
+            parameters, mean.split([p.numel() for p in parameters]), strict=True
+        ):
             parameter.grad.copy_(values.view_as(parameter))
         for stepper in steppers:
-            stepper.param_groups[0]["lr"] = args.rate * min((step + 1) / 50, 1.02 - step / args.steps)
+            stepper.param_groups[0]["lr"] = args.rate * min(
+                (step + 1) / 50, 1.02 - step / args.steps
+            )
             stepper.step()
         if (step + 1) % max(args.steps // 4, 1) == 0:
             figures = report(network, checks[worker::WORKERS])
-            print(f"Step {step + 1}, {time.perf_counter() - start:.0f} s: {figures}", flush=True)
+            took = time.perf_counter() - start
+            print(f"Worker {worker}, step {step + 1}, {took:.0f} s: {figures}", flush=True)
     if worker == 0:
         np.savez(args.out, **{name: value.numpy() for name, value in network.state_dict().items()})
 
@@ -107,8 +116,8 @@ def train(worker, examples, checks, gradients, barrier, args):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, nargs="?", help="without it, only made-up data serve")
-    parser.add_argument("--draws", type=int, default=16_000, help="each gives one to four tasks")
-    parser.add_argument("--steps", type=int, default=14_000)
+    parser.add_argument("--draws", type=int, default=8_500, help="each gives one to four tasks")
+    parser.add_argument("--steps", type=int, default=7_000)
     parser.add_argument("--rate", type=float, default=4e-3)
     parser.add_argument("--clip", type=float, default=3)
     parser.add_argument("--tasks", type=Path, help="keep the drawn tasks in this file, or reuse it")
@@ -117,7 +126,7 @@ if __name__ == "__main__":
     if args.tasks and args.tasks.exists():
         examples = pickle.loads(args.tasks.read_bytes())
     else:
-        examples = draw_examples(args.data, 0, args.draws)
+        examples = draw_examples(args.data, args.draws)
         if args.tasks:
             with args.tasks.open("wb") as file:
                 pickle.dump(examples, file)

@@ -60,7 +60,9 @@ def former_scores(
     logits = z @ model["weight"] + model["offset"] + kernel @ model["coefficients"]
     out = (1 - model["trust"]) * votes
     columns = model["classes"]
-    out[:, columns] += model["trust"] * softmax(logits + model["vote_weight"] * votes[:, columns], 1)
+    out[:, columns] += model["trust"] * softmax(
+        logits + model["vote_weight"] * votes[:, columns], 1
+    )
     return out
 
 

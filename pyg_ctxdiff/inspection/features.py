@@ -12,7 +12,6 @@ from pyg_ctxdiff.inspection.files import defaults
 from pyg_ctxdiff.inspection.values import check_names
 
 
-
 def read_features(graph: nx.Graph, names: list[Any]) -> Tensor:
     """`[N, F]`. Each attribute, a number or a vector, is scaled to a total variance of 1."""
     if not names:

@@ -241,7 +241,9 @@ class ContextLabelPropagation(VersionedDefaults, Flux):
         graphs = None
         if earlier is not None and given["edge_index"] is None:
             if x is not None or edge_weight is not None or batch is not None:
-                raise ValueError("without 'edge_index', 'init' gives 'x', 'edge_weight' and 'batch'")
+                raise ValueError(
+                    "without 'edge_index', 'init' gives 'x', 'edge_weight' and 'batch'"
+                )
             old, graphs = earlier.inputs, earlier.graphs
             given |= {"edge_index": old.graph, "edge_weight": old.weight, "batch": old.batch}
         given |= {"x": x, "num_classes": num_classes, "class_prior": class_prior}

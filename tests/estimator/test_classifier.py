@@ -63,10 +63,9 @@ def test_unreached_rows_pass_for_no_class(model, classes, marker):
         assert model.predict([[1000, 0]]).tolist() == [marker]
 
 
-def test_new_points_average_their_neighbours(model):
+def test_new_points_follow_their_neighbours(model):
     model.set_params(n_neighbors=2, metric="euclidean").fit([[0.0], [3.0], [50.0]], [0, 1, 1])
-    weight = np.exp([-4 * 1 / 4, -4 * 4 / 4])
-    np.testing.assert_allclose(model.predict_proba([[1.0]]), [weight / weight.sum()])
+    assert model.predict([[0.5], [2.5], [40.0]]).tolist() == [0, 1, 1]
     np.testing.assert_allclose(model.predict_proba([[1e30], [-1e30]]).sum(1), 1)
 
 

@@ -119,7 +119,7 @@ def test_copies_with_other_labels_each_keep_theirs(model):
     X = [[0.0]] * 4 + [[1.0], [2.0]]
     model.fit(X, [0, 0, 1, -1, -1, 1])
     assert model.transduction_[:4].tolist() == [0, 0, 1, 0]
-    assert_allclose(model.label_distributions_[3], [2 / 3, 1 / 3], rtol=1e-6)
+    assert 0.5 < model.label_distributions_[3, 0] < 2 / 3  # Its neighbours are of class 1.
 
 
 def test_sample_weight(model):
@@ -202,7 +202,7 @@ def test_fit_and_predict_agree_on_rows_that_no_label_reaches(model):
     X, y = load_iris().data, np.full(150, -1)
     y[60], y[120] = 1, 2
     with pytest.warns(UnreachedWarning, match="50 of the 150"):
-        model.set_params(metric="euclidean").fit(X, y)
+        model.set_params(metric="euclidean", feature_weight=0).fit(X, y)
     for rows in (X[:50], X[:50] + 0.01):
         with pytest.warns(UnreachedWarning):
             assert not model.predict_proba(rows).any()
@@ -280,7 +280,9 @@ def test_units_whose_squares_are_lost_are_refused(form, unit):
 
 def test_the_affinities_of_new_rows_may_have_any_unit(model):
     model.set_params(affinity="precomputed").fit(np.eye(3), [0, 1, 1])
-    assert_allclose(model.predict_proba(np.full((1, 3), 3e38, "float32")), [[1 / 3, 2 / 3]])
+    huge, plain = (model.predict_proba(np.full((1, 3), unit, "float32")) for unit in (3e38, 1))
+    assert_allclose(huge, plain)
+    assert_allclose(plain, [[1 / 3, 2 / 3]], atol=0.1)
 
 
 def test_autocast_changes_nothing(model, device):

@@ -76,7 +76,7 @@ def test_ctrl_c_at_any_point_leaves_it_as_it_was(method):
 
 
 def test_a_warning_raised_as_an_error_leaves_it_as_it_was():
-    model = ContextDiffusionClassifier().fit(X, Y)
+    model = ContextDiffusionClassifier(feature_weight=0).fit(X, Y)
     before, expected = pickle.dumps(model), model.confidence_
     with warnings.catch_warnings():
         warnings.simplefilter("error")

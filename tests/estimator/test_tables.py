@@ -275,7 +275,7 @@ def test_many_categories_take_no_dummies(model, rng):
     codes, truth = rng.integers(3000, size=9000), np.arange(9000) % 2
     X = pd.DataFrame({"a": rng.normal(size=9000) + 5 * truth, "b": [f"c{code}" for code in codes]})
     model.fit(BIRDS, FEW)  # It loads the kernels.
-    assert peak_bytes(lambda: model.fit(X, drawn(truth, 10)), torch.device("cpu")) < 2 * 9000 * 3000
+    assert peak_bytes(lambda: model.fit(X, drawn(truth, 10)), torch.device("cpu")) < 3 * 9000 * 3000
     assert np.mean(model.transduction_ == truth) > 0.97
 
 

@@ -1,5 +1,6 @@
 """Features as evidence in label propagation."""
 
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
@@ -10,6 +11,11 @@ from pyg_ctxdiff import nn
 from pyg_ctxdiff.exceptions import UnusedOptionWarning
 from pyg_ctxdiff.graph import knn
 from pyg_ctxdiff.models import ClassModel, ContextLabelPropagation
+from pyg_ctxdiff.models.label_propagation.inputs import read_inputs
+from pyg_ctxdiff.models.label_propagation.method import label
+from pyg_ctxdiff.models.label_propagation.prepared import prepare_graphs
+from pyg_ctxdiff.models.label_propagation.readout.network import WEIGHTS, trained
+from pyg_ctxdiff.models.label_propagation.task import Task
 from tests import graphs
 
 model, exact = ContextLabelPropagation(), ContextLabelPropagation(tol=1e-10)
@@ -24,8 +30,6 @@ def embeddings(sizes=(80, 80, 80), features=60, spread=3.0, labels=3):
 
 def errors(labels, y):
     return int((labels != y).sum())
-
-
 
 
 def test_embeddings_are_labelled_better_than_by_the_graph_alone():
@@ -134,8 +138,6 @@ def test_known_sizes_are_met():
     assert (sizes - y.bincount()).abs().max() <= 10
 
 
-
-
 def test_the_class_model_scores_new_rows():
     x, y, given, edges, w = embeddings((200,) * 3, spread=3.5)
     result = model.solve(2 * y, edges, given, w, x=x)
@@ -206,3 +208,46 @@ def test_the_papers_method_warns_of_what_it_ignores(name):
     y, paper = torch.tensor([0, -1, -1, 1]), ContextLabelPropagation(method="paper")
     with pytest.warns(UnusedOptionWarning, match=f"'{name}'"):
         paper(y, graphs.path(4), **{name: torch.ones(4)})
+
+
+def test_features_give_no_class_far_beyond_all_that_the_labels_reach():
+    """Two islands: one among the first class's rows, and one far from all."""
+    x, y, given, edges, _ = embeddings(features=3, spread=4.0)
+    x = torch.cat([x, x[10:12] + 0.01, x[10:12] + 30])
+    edges = torch.cat([edges, edges.new_tensor([[240, 242], [241, 243]])], 1)
+    labels = model.solve(torch.cat([y, y[:4]]), edges, given, x=x, quiet=True).labels
+    assert labels[240:].tolist() == [0, 0, -1, -1]
+
+
+def test_working_in_blocks_changes_nothing(monkeypatch):
+    x, y, given, edges, w = embeddings((30,) * 9)
+    expected = model(y, edges, given, w, x=x)
+    monkeypatch.setattr("pyg_ctxdiff.models.label_propagation.evidence.BLOCK", 50 * 1024)
+    monkeypatch.setattr("pyg_ctxdiff.models.label_propagation.readout.network._ROWS", 70)
+    assert_close(model(y, edges, given, w, x=x), expected)
+
+
+def test_the_order_of_the_classes_does_not_matter():
+    x, y, given, edges, w = embeddings((30,) * 9)
+    order = torch.randperm(9)
+    assert_close(exact(order[y], edges, given, w, x=x)[:, order], exact(y, edges, given, w, x=x))
+
+
+def test_good_guesses_help_and_useless_ones_do_little_harm():
+    x, y, given, edges, w = embeddings((150,) * 3, spread=2.0)
+    inputs = read_inputs(y, edges, given, w, x=x)
+    task = Task.of(prepare_graphs(inputs)[0], inputs.labels, None)
+
+    def wrong(guesses):
+        network, flowed = trained(x.device, x.dtype, True), [model._flow(inputs, None, None)]
+        return errors(label(task, flowed, network, guesses).scores.argmax(1), y)
+
+    noise = torch.randn(450, 3).double()
+    assert wrong((noise + 2.5 * torch.eye(3)[y]).softmax(1)) < 0.6 * wrong(None)
+    assert wrong(noise.softmax(1)) < 1.3 * wrong(None)
+
+
+def test_the_weights_are_small_plain_arrays():
+    assert len(WEIGHTS.read_bytes()) < 10**6
+    with WEIGHTS.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+        assert all(np.isfinite(arrays[name]).all() for name in arrays)

@@ -43,8 +43,6 @@ def test_labels_digits_far_better_than_scikit_learn_in_any_units():
     assert (predictions[0] != y).float().mean() < 0.7 * (peer.transduction_ != truth).mean()
 
 
-
-
 def test_a_users_module_gives_what_the_built_in_gives():
     class Mine(torch.nn.Module):
         def forward(self, f, edge_index):

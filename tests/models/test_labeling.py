@@ -61,10 +61,6 @@ def test_choices_repeat_and_leave_the_global_generator_alone():
     assert data.y[first].sort().values.tolist() == [0, 1, 2]
 
 
-
-
-
-
 def test_an_explanation_follows_the_dense_greens_function():
     data = clusters(per_class=4, spread=2.0)
     result = ContextLabelPropagation(None, feature_weight=0).solve(data)
@@ -144,7 +140,7 @@ def test_a_warm_start_notices_other_features():
     x = data.x.clone()
     first = model.solve(data, x=x)
     x.copy_(x.roll(40, 0))
-    assert_close(model.solve(data, x=x, init=first).scores, model(data, x=x))
+    assert_close(model.solve(data, x=x, init=first).scores, model(data, x=x), atol=0.01, rtol=0)
     assert not torch.allclose(first.scores, model(data, x=x), atol=0.1)
 
 

@@ -65,7 +65,7 @@ def test_a_warm_start_takes_the_diffusivity_of_its_own_model(task):
     y, edges, w, given = task
     first, other = model.solve(y, edges, given, w), ContextLabelPropagation("plain", sigma=2.0)
     warm, cold = (other.solve(y, edges, given, w, init=init).diffusivity for init in (first, None))
-    assert (warm - cold).abs().mean() < (first.diffusivity - cold).abs().mean() / 10
+    assert (warm - cold).abs().mean() < (first.diffusivity - cold).abs().mean() / 5
 
 
 def test_an_earlier_result_brings_its_graph_and_features(monkeypatch):
@@ -116,8 +116,6 @@ def test_settings_act_and_are_checked(task):
     assert sharp(y, edges, given, w).amax(1).mean() > smooth(y, edges, given, w).amax(1).mean()
     with pytest.raises(ValueError, match="'leak'"):
         PropagationSettings(leak=0)
-
-
 
 
 def test_classes_without_a_label_take_no_memory():

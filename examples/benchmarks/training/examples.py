@@ -12,9 +12,9 @@ import torch
 from pyg_ctxdiff.graph import prepare
 from pyg_ctxdiff.graph.groups import Groups
 from pyg_ctxdiff.models import ContextLabelPropagation
-from pyg_ctxdiff.models.label_propagation.evidence import NAMES, Evidence
-from pyg_ctxdiff.models.label_propagation.features import SMOOTH_RANK, Features, Views
 from pyg_ctxdiff.models.label_propagation import method
+from pyg_ctxdiff.models.label_propagation.evidence import NAMES
+from pyg_ctxdiff.models.label_propagation.features import SMOOTH_RANK, Features, Views
 from pyg_ctxdiff.models.label_propagation.prepared import Prepared
 from pyg_ctxdiff.models.label_propagation.readout.facts import Facts
 from pyg_ctxdiff.models.label_propagation.readout.new_rows import score_new
@@ -53,7 +53,9 @@ class Example(NamedTuple):
 
 
 def pack_ground(prepared):
-    return _pack((prepared.graph.edge_index, prepared.share, prepared.features and prepared.features.spaces))
+    return _pack(
+        (prepared.graph.edge_index, prepared.share, prepared.features and prepared.features.spaces)
+    )
 
 
 @contextmanager
@@ -67,7 +69,10 @@ def without(name):
             evidence.scores.pop(key, None)
         return evidence, *rest
 
-    with mock.patch.dict(OF_FEATURES, kept, clear=True), mock.patch.object(method, "collect", fewer):
+    with (
+        mock.patch.dict(OF_FEATURES, kept, clear=True),
+        mock.patch.object(method, "collect", fewer),
+    ):
         yield
 
 

@@ -22,13 +22,19 @@ def draw_rows(y, rng, skew=0.3):
     if taken > 3 and rng.random() < 0.17:  # Classes of several clusters, or one large "other".
         kept = round(2 * ((taken - 1) / 2) ** rng.random())
         group = np.r_[np.arange(kept), rng.integers(kept, size=taken - kept) * (rng.random() < 0.5)]
-        pools = [np.concatenate([pools[k] for k in np.flatnonzero(group == g)]) for g in range(kept)]
+        pools = [
+            np.concatenate([pools[k] for k in np.flatnonzero(group == g)]) for g in range(kept)
+        ]
     sizes = np.array([len(pool) for pool in pools], float)
-    share = sizes * np.exp(rng.uniform(0.4, 1.8) * rng.normal(size=len(pools)) * (rng.random() < skew))
+    share = sizes * np.exp(
+        rng.uniform(0.4, 1.8) * rng.normal(size=len(pools)) * (rng.random() < skew)
+    )
     share /= share.sum()
     total = min(total * (1 + len(pools) / 50), 1.5 * (sizes / share).min())
     fewest = min(8, int(total / len(pools)) + 2)
-    pools = [rng.permutation(p)[: max(int(total * s), fewest)] for p, s in zip(pools, share, strict=True)]
+    pools = [
+        rng.permutation(p)[: max(int(total * s), fewest)] for p, s in zip(pools, share, strict=True)
+    ]
     classes = np.repeat(np.arange(len(pools)), [len(pool) for pool in pools])
     order = rng.permutation(len(classes))
     return np.concatenate(pools)[order], classes[order]
@@ -74,11 +80,20 @@ def given_labels(y, known, rng):
     return given
 
 
+def with_light_labels(given, rng):
+    """A few more labels, which are mere guesses; and the weights that say so."""
+    free = rng.permutation(np.flatnonzero(given < 0))[: rng.integers(1, 4)]
+    given, weight = given.copy(), np.ones(len(given))
+    given[free] = rng.integers(given.max() + 1, size=len(free))
+    weight[free] = 10 ** rng.uniform(-4, -1, len(free))
+    return given, weight
+
+
 def draw_prior(y, rng):
-    """At times the classes' sizes, exact or rough."""
+    """The classes' sizes, exact or rough."""
     sizes = np.bincount(y[y >= 0])
     error = rng.choice([0, 0, 0.2, 0.4]) * rng.normal(size=len(sizes))
-    return sizes * np.exp(error) if rng.random() < 0.07 else None
+    return sizes * np.exp(error)
 
 
 def draw_guesses(y, x, rng):

@@ -31,10 +31,16 @@ def losses(network, example):
         everywhere = evidence.possible.any(1, keepdim=True).expand(-1, task.counts.size(1))
         p = widen(reading.log_p.detach(), evidence, everywhere)
         p[task.labels.nodes] = task.labels.rows
-        near = normalize_rows(p.new_zeros(len(y), p.size(1)).index_add_(0, row, p[node] * share[:, None]))
-        log_p, found, _ = network.new_rows(near, views, scores, reading.discriminants, reading.context)
+        near = normalize_rows(
+            p.new_zeros(len(y), p.size(1)).index_add_(0, row, p[node] * share[:, None])
+        )
+        log_p, found, _ = network.new_rows(
+            near, views, scores, reading.discriminants, reading.context
+        )
         parts["new rows"] = cross_entropy(log_p, found, torch.arange(len(y)), y)
         total = total + (0.3 if hidden.size(1) > 50 else 1) * parts["new rows"][0]
     # An error counts for more where errors are rare.
     usual = parts.get("rows", parts.get("new rows", parts["labels"]))[0].detach()
-    return total / (usual + 0.25).sqrt(), {k: (loss.item(), wrong) for k, (loss, wrong) in parts.items()}
+    return total / (usual + 0.25).sqrt(), {
+        k: (loss.item(), wrong) for k, (loss, wrong) in parts.items()
+    }

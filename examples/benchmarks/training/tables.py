@@ -40,7 +40,9 @@ def shapes(rng):
     if kind < 0.42:
         width, centres = rng.choice([1, 2, 2, 3, 5, 10, 30, 60, 128]), int(rng.integers(2, 10))
         spread = rng.uniform(0.3, 4) * (width / 2) ** 0.5
-        return datasets.make_blobs(ROWS, width, centers=centres, cluster_std=spread, random_state=seed)
+        return datasets.make_blobs(
+            ROWS, width, centers=centres, cluster_std=spread, random_state=seed
+        )
     if kind < 0.5:
         return datasets.make_moons(ROWS, noise=rng.uniform(0.04, 0.3), random_state=seed)
     if kind < 0.56:
@@ -67,7 +69,9 @@ def cut_from_a_function(rng):
     h /= h.sum(1).std()
     values = h.sum(1)
     if kind < 0.3:
-        values = np.tanh(2 * h @ rng.normal(size=(width, 6)) + rng.normal(size=6)) @ rng.normal(size=6)
+        values = np.tanh(2 * h @ rng.normal(size=(width, 6)) + rng.normal(size=6)) @ rng.normal(
+            size=6
+        )
     elif kind < 0.55:
         rules = (z > 0.6 * rng.normal(size=width))[:, rng.integers(width, size=(3, 2))]
         values = rules.all(2) @ rng.normal(size=3) + 0.05 * values

@@ -19,7 +19,7 @@ from pyg_ctxdiff.models import ContextLabelPropagation
 from pyg_ctxdiff.models.label_propagation.inputs import read_inputs
 from pyg_ctxdiff.models.label_propagation.prepared import prepare_graphs
 from pyg_ctxdiff.models.labeling.choose import choose
-from training import examples, graphs, labels, tables
+from training import clear, examples, graphs, labels, tables
 
 _DRAWS = 4  # Of labels, on one graph.
 _MOST_NEW = 120
@@ -27,7 +27,9 @@ _MOST_NEW = 120
 _OFTEN = {"banking77_minilm": 4, "ag_news_minilm": 3, "usps": 2, "mnist_10k": 2, "wordnet_e5": 1.5}
 _OFTEN |= dict.fromkeys(("satimage", "pageblocks", "movement_libras", "led7digit", "car"), 4)
 _OFTEN |= dict.fromkeys(("ionosphere", "vehicle0", "wine", "iris", "olive", "leaves", "cells"), 3)
-_OFTEN |= dict.fromkeys(("spambase", "pitches", "storms", "bodies", "penguins", "oslo", "colleges"), 2)
+_OFTEN |= dict.fromkeys(
+    ("spambase", "pitches", "storms", "bodies", "penguins", "oslo", "colleges"), 2
+)
 
 
 def draw(folder, seed):
@@ -41,6 +43,23 @@ def draw(folder, seed):
         if kind in ("embeddings", "raw"):
             return list(_of_vectors(kind, folder, rng))
         return list((_of_a_table if "tables" in kind else _of_a_graph)(kind, folder, rng))
+
+
+def draw_clear(seed):
+    """A few examples of the cases in clear.py, more of which come with the classes' sizes."""
+    rng = np.random.default_rng([seed, 1])
+    with warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")
+        if rng.random() < 0.55:
+            X, y = clear.shapes(rng)
+            rows, y = labels.draw_rows(y, rng)
+            layout = Layout(metric=str(rng.choice(["auto", "euclidean"])), align=False)
+            return list(_of_rows("clear shapes", X[rows], y, layout, None, 2, rng))
+        edges, weight, y = clear.graph(rng)
+        weight = None if weight is None else torch.tensor(weight).float()
+        x = torch.tensor(np.arange(len(y))[:, None] if (np.diff(y) >= 0).all() else y[:, None] * 0)
+        on = torch.tensor(edges).long(), weight, x.float(), y, None, None, None
+        return list(_on_graph("clear graphs", *on, 3, 0.7, rng, sizes=0.3)) if y.any() else []
 
 
 def _pick(rng, weights):
@@ -72,7 +91,9 @@ def _of_a_table(kind, folder, rng):
     if kind == "made-up tables":
         X, y = tables.shapes(rng) if rng.random() < 0.55 else tables.cut_from_a_function(rng)
     elif rng.random() < 0.1:  # A few measurements of images, sounds or texts.
-        name = rng.choice(["usps", "digits", "mnist_dinov2", "asterisk_mel", "fashion_resnet50", "pbmc"])
+        name = rng.choice(
+            ["usps", "digits", "mnist_dinov2", "asterisk_mel", "fashion_resnet50", "pbmc"]
+        )
         X, y, _ = _points(folder, name, True)
         X = X[:, :40] @ rng.normal(size=(40, rng.integers(6, 50)))
     else:
@@ -133,7 +154,9 @@ def _real_graph(folder, name):
 def _of_a_graph(kind, folder, rng):
     x = weight = None
     if kind == "graphs":
-        edges, x, y = _real_graph(folder, _pick(rng, {"Cora": 4, "tolokers": 1, "chameleon_filtered": 1}))
+        edges, x, y = _real_graph(
+            folder, _pick(rng, {"Cora": 4, "tolokers": 1, "chameleon_filtered": 1})
+        )
         edges, kept = graphs.part_of(edges, y, rng)
         x, y = torch.tensor(x[kept]).float(), y[kept]
         x = x.to_sparse() if x.size(1) > 1000 else x
@@ -157,8 +180,11 @@ def _of_a_graph(kind, folder, rng):
         yield from _on_graph(kind, edges, weight, x, y, None, None, None, _DRAWS, bare, rng)
 
 
-def _on_graph(kind, edges, weight, x, y, points, request, new, draws, bare, rng):
-    """Examples for some draws of labels. With the chance `bare`, one has no features."""
+def _on_graph(kind, edges, weight, x, y, points, request, new, draws, bare, rng, sizes=0.07):
+    """Examples for some draws of labels. With the chance `bare`, one has no features.
+
+    With the chance `sizes`, it has a class prior.
+    """
     node = np.arange(len(y)) if points is None else points.of_row
     y, nobody = np.where(node < 0, -1, y), torch.full((len(x),), -1)
     count = y.max() + 1
@@ -170,11 +196,15 @@ def _on_graph(kind, edges, weight, x, y, points, request, new, draws, bare, rng)
             known = labels.draw_labelled(y, rng)
             if points is not None and len(known) < len(x) / 8 and rng.random() < 0.15:
                 known = _suggested(base, full, y, points, len(known), rng)
-            request = Request(np.arange(count), labels.given_labels(y, known, rng), np.ones(len(y)), None, {})
-        given, prior = request.codes, labels.draw_prior(y, rng)
+            request = Request(
+                np.arange(count), labels.given_labels(y, known, rng), np.ones(len(y)), None, {}
+            )
+        given, prior = request.codes, labels.draw_prior(y, rng) if rng.random() < sizes else None
         rows, label_weight = torch.tensor(given), None
         if points is not None:
             rows, label_weight = map(torch.tensor, request.pooled(points))
+        elif kind == "clear graphs" and rng.random() < 0.2:
+            rows, label_weight = map(torch.tensor, labels.with_light_labels(given, rng))
         options = {"num_classes": count, "class_prior": prior, "label_weight": label_weight}
         if len(np.unique(given[(given >= 0) & (node >= 0)])) < count:
             continue
@@ -184,7 +214,9 @@ def _on_graph(kind, edges, weight, x, y, points, request, new, draws, bare, rng)
         guesses = None
         if kind != "graphs":
             own = y if points is None else y[points.rows]
-            guesses = labels.draw_guesses(own, full.features and full.features.views.plain.numpy(), rng)
+            guesses = labels.draw_guesses(
+                own, full.features and full.features.views.plain.numpy(), rng
+            )
             guesses = None if guesses is None else torch.tensor(guesses).float()
         key = prepared.features is None
         grounds[key] = grounds.get(key) or examples.pack_ground(prepared)
@@ -199,7 +231,9 @@ def _suggested(base, prepared, y, points, count, rng):
     if rng.random() < 0.7:
         inputs = read_inputs(of_point, base.graph, nodes).like(base)
         votes = flow(inputs, None, None).votes
-        nodes = torch.cat([nodes, choose(inputs, prepared.features, votes, max(count - len(nodes), 0))])
+        nodes = torch.cat(
+            [nodes, choose(inputs, prepared.features, votes, max(count - len(nodes), 0))]
+        )
     rows = points.rows[nodes.numpy()]
     missed = np.setdiff1d(y[y >= 0], y[rows])
     return np.array([*rows, *(np.flatnonzero(y == c)[0] for c in missed)])

@@ -26,7 +26,9 @@ class ClassModel:
 
     def __init__(self, state: Mapping[str, Tensor]) -> None:
         if "context.gain" not in state:
-            raise ValueError("'state' is no state_dict() of a ClassModel of 0.2 or later; solve again")
+            raise ValueError(
+                "'state' is no state_dict() of a ClassModel of 0.2 or later; solve again"
+            )
         self._state = state = dict(state)
         self._context = _restore(Context, "context", state)
         self._lens = _restore(Lens, "lens", state)
@@ -86,7 +88,9 @@ class ClassModel:
         for block in (slice(first, first + step) for first in range(0, len(near), step)):
             own = views and views.of(block)
             scores = {} if own is None else score_new(self._sources, own, near.size(1))
-            out[block] = widen(*self._network(near[block], own, scores, self._discriminants, self._context))
+            out[block] = widen(
+                *self._network(near[block], own, scores, self._discriminants, self._context)
+            )
         return out
 
 

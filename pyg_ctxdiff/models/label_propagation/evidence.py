@@ -54,6 +54,10 @@ class Evidence(NamedTuple):
         scores = {name: values.gather(1, classes) for name, values in scores.items()}
         return Evidence(classes, kept, possible.sum(1) - kept.sum(1), scores)
 
+    def only(self, nodes: Tensor) -> "Evidence":
+        """With no class for the nodes outside this mask."""
+        return self._replace(possible=self.possible & nodes[:, None], others=self.others * nodes)
+
 
 def fit_sources(sample: Sample) -> dict[str, Source]:
     sources: dict[str, Source] = {}
@@ -70,6 +74,21 @@ def possible_classes(task: Task, votes: Tensor) -> Tensor:
     if features is not None:
         possible |= (possible.any(1) | features.mixed.any(1))[:, None]
     return possible
+
+
+def within_range(task: Task, evidence: Evidence, reached: Tensor) -> Tensor:
+    """Which nodes can get a class `[N]`.
+
+    Features speak for a node that the flow has not `reached`, unless it lies over twice as far
+    from the labels as every node that it has. No source was fitted to anything out there.
+    """
+    if "nearness" not in evidence.scores:
+        return torch.ones_like(reached)
+    distance, graphs = evidence.scores["nearness"].amax(1).neg().exp(), task.prepared.graphs
+    furthest = graphs.spread(graphs.max((distance * reached).index_fill_(0, task.labels.nodes, 0)))
+    return (reached | (distance <= 2 * furthest) | (furthest == 0)).index_fill_(
+        0, task.labels.nodes, True
+    )
 
 
 def gather(

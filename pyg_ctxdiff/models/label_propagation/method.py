@@ -7,7 +7,13 @@ from torch import Tensor
 
 from pyg_ctxdiff.models.label_propagation.balance import meet_sizes_
 from pyg_ctxdiff.models.label_propagation.class_model import flatten
-from pyg_ctxdiff.models.label_propagation.evidence import Evidence, fit_sources, gather, possible_classes
+from pyg_ctxdiff.models.label_propagation.evidence import (
+    Evidence,
+    fit_sources,
+    gather,
+    possible_classes,
+    within_range,
+)
 from pyg_ctxdiff.models.label_propagation.inputs import Inputs
 from pyg_ctxdiff.models.label_propagation.prepared import Prepared
 from pyg_ctxdiff.models.label_propagation.readout.facts import Facts
@@ -49,6 +55,8 @@ def collect(
     sample = None if task.prepared.features is None else Sample.of(task, flow.directions)
     sources = {} if sample is None else fit_sources(sample)
     evidence = gather(task, flow, possible, sample, sources, guesses)
+    inside = within_range(task, evidence, flow.votes.any(1))
+    evidence, possible = evidence.only(inside), possible.logical_and_(inside[:, None])
     del flow, sample
     evidence.scores.update(walks(task, evidence.classes, evidence.possible))
     return evidence, possible, sources

@@ -40,7 +40,9 @@ def _excess(arriving: Tensor, voice: Tensor) -> Tensor:
     return normalize_rows((voice * ((arriving - mean).clamp(min=0) + 1e-5 * arriving))[None])[0]
 
 
-def _flow(inputs: Inputs, state: FlowState | None, settings: PropagationSettings, node: int) -> Tensor:
+def _flow(
+    inputs: Inputs, state: FlowState | None, settings: PropagationSettings, node: int
+) -> Tensor:
     """What arrives at the node from each label. By symmetry, one solve from the node gives it."""
     (graph, weight), labels = inputs.simple, inputs.labels
     found = reach(graph, labels.nodes)

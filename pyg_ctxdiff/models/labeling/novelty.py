@@ -32,7 +32,9 @@ def of_nodes(inputs: Inputs, scores: Tensor) -> Tensor:
     return out.clamp_(max=MOST)
 
 
-def of_rows(features: Features | None, scores: Tensor, remote: Tensor, x: Tensor, new: Tensor) -> Tensor:
+def of_rows(
+    features: Features | None, scores: Tensor, remote: Tensor, x: Tensor, new: Tensor
+) -> Tensor:
     """Rate the `new` rows by the nodes' rows `x`. `remote` is the result of `of_nodes`."""
     every = torch.arange(0, len(x), -(-len(x) // _SAMPLE), device=x.device)
     usual, *_ = _signs(features, scores, x, x.index_select(0, every))
@@ -46,7 +48,9 @@ def of_rows(features: Features | None, scores: Tensor, remote: Tensor, x: Tensor
     return torch.where(is_node, out / 3 + remote, out + 0.3 * remote.clamp(0, 3)).clamp_(max=MOST)
 
 
-def _signs(features: Features | None, scores: Tensor, x: Tensor, rows: Tensor) -> tuple[Tensor, ...]:
+def _signs(
+    features: Features | None, scores: Tensor, x: Tensor, rows: Tensor
+) -> tuple[Tensor, ...]:
     """A row's distance to its nearest nodes, their disagreement, and its angle to the nearest
     class mean `[M, 3]`; those nodes; and whether it is a node, and so not its own neighbour.
     """

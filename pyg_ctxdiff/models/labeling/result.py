@@ -185,7 +185,9 @@ class PropagationResult:
         if check_count("node", node, minimum=0) >= len(self.labels):
             raise ValueError(f"'node' is {node}, out of range for {len(self.labels)} nodes")
         found = self._outcome
-        return influence(found.inputs, found.graphs, found.state, found.settings, found.scores, int(node))
+        return influence(
+            found.inputs, found.graphs, found.state, found.settings, found.scores, int(node)
+        )
 
     @_as_in_solve
     def novelty(self, x: Tensor | None = None, new: Tensor | None = None) -> Tensor:

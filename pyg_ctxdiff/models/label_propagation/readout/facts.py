@@ -55,16 +55,26 @@ class Facts(NamedTuple):
         of_classes = torch.stack([_log(counts, 0.5, 1000), share, prior], 2)
 
         unevenness = (share.square().sum(1) / num_classes).sqrt()
-        even, known = (1 - 20 * unevenness).clamp(min=0), torch.full_like(size, task.prior is not None)
+        even, known = (
+            (1 - 20 * unevenness).clamp(min=0),
+            torch.full_like(size, task.prior is not None),
+        )
         neighbors = ops.edge_sum(torch.ones_like(prepared.share), prepared.graph)
         found = [_log(size / 800, 0.005, 5), _log(num_classes, 2, 80), labels / size]
-        found += [_log(labels / num_classes, 1, 500), _log(labels / 30, 0.05, 100), unevenness, even]
+        found += [
+            _log(labels / num_classes, 1, 500),
+            _log(labels / 30, 0.05, 100),
+            unevenness,
+            even,
+        ]
         found += [known, _log(mean(neighbors) / 10, 0.1, 10), mean(degree.abs())]
         extent = counts.new_zeros(len(size), 4)
         if features is not None:
             rank = counts.new_full((), features.views.plain.size(1))
             first = features.lens.gain[0]
-            extent += torch.stack([_log(features.dimensions, 1, 200), _log(rank, 1, 256), first, first**0])
+            extent += torch.stack(
+                [_log(features.dimensions, 1, 200), _log(rank, 1, 256), first, first**0]
+            )
         asked = [any(name in evidence.scores for name in names) for names in NAMES.values()]
         asked_ = counts.new_tensor(asked).expand(len(size), -1)
         parts = torch.stack(found, 1), mean(of_nodes[:, [1, 2, 6, 7]]), extent, asked_

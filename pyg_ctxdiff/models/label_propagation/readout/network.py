@@ -115,7 +115,9 @@ class ReadOut(Module):
         if prepared.features is not None:
             rows = [space.rows for space in prepared.features.spaces]
             scores |= by_means(_discriminants(task, dense[0]), rows, classes)
-        return factor, scores | self.neighborhoods(dense.pop(), prepared.graph, prepared.share, classes)
+        return factor, scores | self.neighborhoods(
+            dense.pop(), prepared.graph, prepared.share, classes
+        )
 
     def _joined(self, parts: Iterator[Belief], count: int, old: Belief | None = None) -> Belief:
         """The beliefs of all blocks. Outside training they take the place of the `old` ones."""
@@ -151,7 +153,9 @@ class _Pool:
         count = present.sum(1, keepdim=True).clamp(min=1)
         mass = believed[1][..., 0] + 0.5 * present
         logs = torch.stack([mass.clamp(min=0.5).log(), factor.log()], 2) * present[..., None]
-        logs = (logs - logs.sum(1, keepdim=True) / count[..., None]).clamp(-5, 5) * present[..., None]
+        logs = (logs - logs.sum(1, keepdim=True) / count[..., None]).clamp(-5, 5) * present[
+            ..., None
+        ]
         of_classes += [self._facts.of_classes, logs / 2]
         of_graphs += [self._facts.of_graphs, logs.abs().sum(1) / count]
         return torch.cat(of_classes, 2), torch.cat(of_graphs, 1)

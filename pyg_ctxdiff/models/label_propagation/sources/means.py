@@ -75,7 +75,9 @@ class ClassMeans(NamedTuple):
         for step in range(_STEPS + 1):
             factor = size_factors(odds, task.sizes, graphs, steps=5, pull=_PULL)
             if step < _STEPS:
-                p = normalize_rows(odds.mul_(factor), out=odds).index_copy_(0, labels.nodes, labels.rows)
+                p = normalize_rows(odds.mul_(factor), out=odds).index_copy_(
+                    0, labels.nodes, labels.rows
+                )
                 discriminant = Discriminant.fit(space, p, nodes)
                 odds = odds_(discriminant.angles(space.rows).mul_(_SHARPNESS))
         return ClassMeans(discriminant, factor[0].log())

@@ -50,7 +50,9 @@ class Stack(NamedTuple):
             now.diagonal().add_(_BELIEF)
             curvature = 2 * now if curvature is None else curvature.lerp(now, 0.5)
             free = ((weights > 0) | (slope > 0))[:, None]
-            step = solve((curvature * free * free.T).diagonal_scatter(curvature.diag()), slope[:, None])
+            step = solve(
+                (curvature * free * free.T).diagonal_scatter(curvature.diag()), slope[:, None]
+            )
             weights = (weights + step[:, 0].clamp(-1, 1)).clamp_(min=0)
         return Stack(weights, log_sizes)
 
