@@ -35,7 +35,7 @@ class Loop:
     x: Tensor | None
 
     def confidence(self) -> np.ndarray:
-        """The chance of each row's class under the `result`, for `scores` that came from elsewhere."""
+        """The chance of each row's class under the `result`, for `scores` from elsewhere."""
         of_points = self.result.scores.cpu().numpy()
         point = self.scorer.points.of_row
         out = replace(self.scorer, scores=of_points, class_model={})(point, self.rows)

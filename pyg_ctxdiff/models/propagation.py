@@ -53,7 +53,7 @@ class ContextLabelPropagation(VersionedDefaults, Flux):
     The diffusivity q is recomputed from the solution a few times, which closes the edges between
     classes. A small trained network, the read-out, then weighs the flow against other simple
     sources of evidence, and gives probabilities. Its weights come with the package, and are no
-    part of the `state_dict`. The manual's page on the method gives every step. Nothing needs tuning.
+    part of the `state_dict`. The manual's page on the method has every step. Nothing needs tuning.
 
     Features `x` add regressions, trees and class means as sources. That takes O(N r (F + M)) time
     and O(N (F + r)) memory, for r ≤ 256 principal directions and M ≤ 1,024 of the labels.

@@ -29,7 +29,7 @@ def blocks(y, rng):
 
 
 def regions(rng):
-    """A path, a ring, a tree, a grid or a mesh, whose classes are regions, or are strewn over it."""
+    """A path, ring, tree, grid or mesh, whose classes are regions, or are strewn over it."""
     count, seed = int(size(rng)) + 2, int(rng.integers(1 << 30))
     side = max(int(count ** rng.uniform(0.2, 0.5)), 2)
     graph = [

@@ -146,7 +146,7 @@ class PropagationResult:
     @property
     @_as_in_solve
     def confidence(self) -> Tensor:
-        """The chance that `labels` is right `[N]`: the largest probability, and 1 for a given label.
+        """The chance that `labels` is right `[N]`: the largest probability, or 1 if given.
 
         It warns if a graph has labels of one class only.
         """

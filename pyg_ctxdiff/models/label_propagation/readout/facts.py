@@ -5,11 +5,13 @@ Counts enter as logarithms, which are cut off at the range that the training cov
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
 from pyg_ctxdiff import ops
+from pyg_ctxdiff._waits import send
 from pyg_ctxdiff.models.label_propagation.evidence import NAMES, Evidence
 from pyg_ctxdiff.models.label_propagation.features import Views
 from pyg_ctxdiff.models.label_propagation.task import Task
@@ -28,57 +30,88 @@ class Facts(NamedTuple):
 
     @staticmethod
     def of(task: Task, evidence: Evidence) -> "Facts":
-        prepared, counts, graphs = task.prepared, task.counts, task.prepared.graphs
-        reached, present = evidence.possible.any(1).to(counts.dtype), (counts > 0).to(counts.dtype)
-        size, num_classes = graphs.sum(reached).clamp(min=1), present.sum(1).clamp(min=1)
-
-        def mean(values: Tensor) -> Tensor:
-            return graphs.sum(values, reached) / size.view(-1, *[1] * (values.dim() - 1))
-
-        linked = prepared.degree > 0
-        log_degree = prepared.degree.where(linked, 1).log()
-        typical = mean(log_degree) / mean(linked.to(counts.dtype)).clamp(min=1e-6)
-        degree = ((log_degree - graphs.spread(typical)) * linked).clamp(-3, 3) / 2
-        returns = _log(prepared.returns() * 10, 0.1, 10) * linked
-        weight = torch.zeros_like(degree).index_copy_(0, task.labels.nodes, task.labels.weight)
-        rows, features = degree.new_zeros(len(degree), 2), prepared.features
-        if features is not None:
-            rows = of_rows(features.views)
-        own = degree, returns, ~linked, weight.clamp(max=1), _log(weight, 1, 8)
-        of_nodes = torch.cat([torch.stack([*own, of_others(evidence, counts)], 1), rows], 1)
-
-        labels = counts.sum(1).clamp(min=1e-6)
-        share = _log(counts * (num_classes / labels)[:, None], 0.01, 100) * 2 * present
-        prior = torch.zeros_like(counts)
-        if task.prior is not None:
-            prior = _log(normalize_rows(task.sizes) * num_classes[:, None], 0.01, 100) * 2
-        of_classes = torch.stack([_log(counts, 0.5, 1000), share, prior], 2)
-
-        unevenness = (share.square().sum(1) / num_classes).sqrt()
-        even, known = (
-            (1 - 20 * unevenness).clamp(min=0),
-            torch.full_like(size, task.prior is not None),
-        )
-        neighbors = ops.edge_sum(torch.ones_like(prepared.share), prepared.graph)
-        found = [_log(size / 800, 0.005, 5), _log(num_classes, 2, 80), labels / size]
-        found += [
-            _log(labels / num_classes, 1, 500),
-            _log(labels / 30, 0.05, 100),
-            unevenness,
-            even,
+        mean = _MeanOverNodes(task, evidence)
+        of_nodes, of_classes = _of_nodes(task, evidence, mean), _of_classes(task)
+        of_graphs = [
+            _of_labels(task, of_classes[..., 1], mean.size),
+            _of_edges(task, of_nodes, mean),
+            _of_features(task),
+            _asked(task, evidence),
+            _accuracies(task, evidence),
         ]
-        found += [known, _log(mean(neighbors) / 10, 0.1, 10), mean(degree.abs())]
-        extent = counts.new_zeros(len(size), 4)
-        if features is not None:
-            rank = counts.new_full((), features.views.plain.size(1))
-            first = features.lens.gain[0]
-            extent += torch.stack(
-                [_log(features.dimensions, 1, 200), _log(rank, 1, 256), first, first**0]
-            )
-        asked = [any(name in evidence.scores for name in names) for names in NAMES.values()]
-        asked_ = counts.new_tensor(asked).expand(len(size), -1)
-        parts = torch.stack(found, 1), mean(of_nodes[:, [1, 2, 6, 7]]), extent, asked_
-        return Facts(of_nodes, of_classes, torch.cat([*parts, _accuracies(task, evidence)], 1))
+        return Facts(of_nodes, of_classes, torch.cat(of_graphs, 1))
+
+
+class _MeanOverNodes:
+    """Over the nodes of each graph that can have a class."""
+
+    def __init__(self, task: Task, evidence: Evidence) -> None:
+        self._graphs, self._counted = task.prepared.graphs, evidence.possible.any(1).to(task.counts)
+        self.size = self._graphs.sum(self._counted).clamp(min=1)
+
+    def __call__(self, values: Tensor) -> Tensor:
+        return self._graphs.sum(values, self._counted) / self.size.view(
+            -1, *[1] * (values.dim() - 1)
+        )
+
+
+def _of_nodes(task: Task, evidence: Evidence, mean: _MeanOverNodes) -> Tensor:
+    prepared, labels = task.prepared, task.labels
+    linked = prepared.degree > 0
+    log_degree = prepared.degree.where(linked, 1).log()
+    typical = mean(log_degree) / mean(linked.to(log_degree.dtype)).clamp(min=1e-6)
+    degree = ((log_degree - prepared.graphs.spread(typical)) * linked).clamp(-3, 3) / 2
+    returns = _log(prepared.returns() * 10, 0.1, 10) * linked
+    weight = torch.zeros_like(degree).index_copy_(0, labels.nodes, labels.weight)
+    of_label = weight.clamp(max=1), _log(weight, 1, 8)
+    own = torch.stack([degree, returns, ~linked, *of_label, of_others(evidence, degree)], 1)
+    if prepared.features is None:
+        return pad(own, (0, 2))
+    return torch.cat([own, of_rows(prepared.features.views)], 1)
+
+
+def _of_classes(task: Task) -> Tensor:
+    """The number of labels; and the share of the labels and of the prior, against an even one."""
+    counts, present = task.counts, task.counts > 0
+    num_classes = present.sum(1, keepdim=True).clamp(min=1)
+    share = 2 * _log(normalize_rows(counts) * num_classes, 0.01, 100) * present
+    prior = torch.zeros_like(counts)
+    if task.prior is not None:
+        prior = 2 * _log(normalize_rows(task.sizes) * num_classes, 0.01, 100)
+    return torch.stack([_log(counts, 0.5, 1000), share, prior], 2)
+
+
+def _of_labels(task: Task, share: Tensor, size: Tensor) -> Tensor:
+    """How many there are. Exactly even counts were chosen so, and say little of the sizes."""
+    labels = task.counts.sum(1).clamp(min=1e-6)
+    num_classes = (task.counts > 0).sum(1).clamp(min=1).to(labels.dtype)
+    unevenness = (share.square().sum(1) / num_classes).sqrt()
+    facts = [_log(size / 800, 0.005, 5), _log(num_classes, 2, 80), labels / size]
+    facts += [_log(labels / num_classes, 1, 500), _log(labels / 30, 0.05, 100)]
+    facts += [unevenness, (1 - 20 * unevenness).clamp(min=0)]
+    return torch.stack([*facts, torch.full_like(size, task.prior is not None)], 1)
+
+
+def _of_edges(task: Task, of_nodes: Tensor, mean: _MeanOverNodes) -> Tensor:
+    """The usual number of neighbours, the spread of the degrees, and means of the nodes' facts."""
+    neighbors = ops.edge_sum(torch.ones_like(task.prepared.share), task.prepared.graph)
+    own = torch.stack([_log(mean(neighbors) / 10, 0.1, 10), mean(of_nodes[:, 0].abs())], 1)
+    return torch.cat([own, mean(of_nodes[:, 1:3]), mean(of_nodes[:, -2:])], 1)
+
+
+def _of_features(task: Task) -> Tensor:
+    """In how many directions they vary, how much the first one weighs, and that there are any."""
+    if (features := task.prepared.features) is None:
+        return task.counts.new_zeros(len(task.counts), 4)
+    gain = features.lens.gain
+    rank, one = gain.new_full((), len(gain)), gain.new_ones(())
+    return torch.stack([_log(features.dimensions, 1, 200), _log(rank, 1, 256), gain[0], one])[None]
+
+
+def _asked(task: Task, evidence: Evidence) -> Tensor:
+    """Which sources took part."""
+    asked = [names[0] in evidence.scores for names in NAMES.values()]
+    return send(np.array(asked), task.counts.device).to(task.counts).expand(len(task.counts), -1)
 
 
 def of_rows(views: Views) -> Tensor:
@@ -93,7 +126,7 @@ def of_others(evidence: Evidence, like: Tensor) -> Tensor:
 
 
 def _accuracies(task: Task, evidence: Evidence) -> Tensor:
-    """How often each score names the labels that were left out of it, beside the others `[G, k]`."""
+    """How often the usual best score names a left-out label, and each other's lead over it."""
     labels, graphs = task.labels, task.prepared.graphs.among(task.labels.nodes)
     given, possible = evidence.scores["given"][labels.nodes], evidence.possible[labels.nodes]
     absent = torch.zeros_like(given)
@@ -103,11 +136,10 @@ def _accuracies(task: Task, evidence: Evidence) -> Tensor:
     # Nothing is left of a class whose only label is left out.
     weight = labels.weight * (graphs.project(labels.rows, task.counts) - 1).clamp(0, 1)
     accuracy = graphs.sum(right, weight) / (graphs.sum(weight)[:, None] + 3)
-    asked = given.new_tensor([name in evidence.scores for name in SCORES])
+    asked = send(np.array([name in evidence.scores for name in SCORES]), given.device)
     usual = accuracy[:, SCORES.index("stack" if "stack" in evidence.scores else "two steps"), None]
-    return pad((4 * (accuracy - usual) * asked)[:, 1:].clamp(-2, 2), (1, 0)).index_copy(
-        1, labels.nodes.new_zeros(1), 2 * usual
-    )
+    leads = (4 * (accuracy - usual) * asked).clamp(-2, 2)
+    return torch.cat([2 * usual, leads[:, 1:]], 1)  # The first score is the label itself.
 
 
 def _log(values: Tensor, low: float, high: float) -> Tensor:

@@ -40,7 +40,7 @@ class NewRows(Module):
         discriminants: Sequence[Discriminant],
         context: Context,
     ) -> tuple[Tensor, Evidence, Tensor]:
-        """The arguments of `widen`, from the neighbours' mean and the sources' `scores` `[n, C]`."""
+        """The arguments of `widen`, from the neighbours' mean and the `scores` `[n, C]`."""
         possible = near > 0
         if views is not None:
             possible |= (possible.any(1) | views.smooth.any(1))[:, None]

@@ -101,7 +101,7 @@ def log_score(p: Tensor) -> Tensor:
 
 @on_host_if_limited
 def cholesky(matrix: Tensor) -> Tensor:
-    """Rounding, as of TF32, can leave a matrix indefinite. Its diagonal then grows until it is not."""
+    """Rounding, as of TF32, can leave a matrix indefinite. Its diagonal then grows."""
     for extra in (0, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1):
         grown = matrix.diagonal_scatter(matrix.diagonal() + extra * matrix.diagonal().mean())
         factor, failed = torch.linalg.cholesky_ex(grown)

@@ -47,7 +47,7 @@ class Discriminant(NamedTuple):
         return torch.addmm(self.offset, rows, self.weight)
 
     def nearness(self, angles: Tensor, classes: Tensor) -> Tensor:
-        """Of angles `[n, K]` to some `classes`: minus the squared distance, up to a row's constant."""
+        """Minus the squared distance to the means of `classes` `[n, K]`, up to a constant."""
         length = self.length[classes]
         return length * (angles - length / 2)
 
