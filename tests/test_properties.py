@@ -93,7 +93,7 @@ def assert_finite_or_refused(function, inputs, name, damage):
         assert all(array.isfinite().all() for array in arrays(result))
 
 
-@cases()
+@cases(lambda case: case.equation)
 @settings(max_examples=6)
 @given(
     seed=SEEDS,

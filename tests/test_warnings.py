@@ -72,8 +72,12 @@ WARNINGS = [
         "'num_steps'",
         lambda: models.ChanVese(num_steps=1)(torch.rand(1, 1, 9, 9), torch.rand(1, 9, 9) > 0.5),
     ),
-    ("Calibration", "30 labels", lambda: ends(Propagation().solve).confidence),
-    ("Calibration", "30 labels", lambda: fit()[-1].confidence_),
+    (
+        "Calibration",
+        "one class",
+        lambda: Propagation().solve(torch.tensor([0, -1]), graphs.path(2)).confidence,
+    ),
+    ("Calibration", "one class", lambda: fit()[-1].update(0, 1).confidence_),
     ("Unreached", "2 of the 52", lambda: ends(Propagation().predict, lone=2)),
     (
         "Input",

@@ -116,5 +116,9 @@ def _with_intercept(rows: Tensor) -> Tensor:
 
 def _choose_anchors(sample: Sample) -> Tensor:
     """The classes take turns, so that a rare one keeps all its labels."""
-    turn = sample.labels.cumsum(0).gather(1, sample.labels.argmax(1, keepdim=True))[:, 0]
+    classes, order = sample.labels.argmax(1).sort(stable=True)
+    turn = torch.empty_like(order)
+    turn[order] = torch.arange(len(order), device=order.device) - torch.searchsorted(
+        classes, classes
+    )
     return turn.argsort(stable=True)[:_ANCHORS]
