@@ -49,7 +49,7 @@ for call in [
 def test_sizes_that_cannot_fit_are_refused_under_a_cap_on_memory():
     errors = subprocess.check_output([sys.executable, "-c", TOO_LARGE], text=True).splitlines()
     sizes = [error.split("would take ")[1].split(" GB")[0] for error in errors]
-    expected = [400, 200, 400, 1500, 400, 89.6, 34, 17, 129.6, 10.8, 2.2, 9]
+    expected = [400, 200, 400, 1500, 400, 89.6, 34, 17, 172.8, 14.4, 2.9, 9]
     assert [float(size.replace(",", "")) for size in sizes] == expected
 
 

@@ -21,8 +21,8 @@ def of_further_copies(
     the doubt. That is fitted to how often labelled copies agree, and is 0 if no row repeats.
     """
     counted = (points.of_row >= 0) & (request.weight > 0)
-    copies = request.weight / request.weight[counted].min()
-    if (repeated := 1 - len(scores) / copies[counted].sum()) <= 0:
+    copies = request.weight / min(request.weight[counted].max(), 1)
+    if (repeated := 1 - len(scores) / copies[counted].clip(min=1).sum()) <= 0:
         return scores
     given, nodes = request.given & counted, np.flatnonzero(believed)
     ends = points.of_row[given], request.codes[given]

@@ -171,8 +171,8 @@ class ContextLabelPropagation(VersionedDefaults, Flux):
             class_prior: Known class sizes or proportions, `[C]` or `[graphs, C]`. The
                 probabilities then add up to them.
             x: Features `[N, F]`, dense or sparse, to use as evidence. They also label the
-                nodes that no label reaches, and a class can then win in a component that has no
-                label of it.
+                nodes that no label reaches, unless those lie far out, and a class can then win in
+                a component that has no label of it.
             label_weight: What each node's label counts for `[N]`, against the other labels of its
                 class. An ordinary one counts 1.
 
@@ -187,11 +187,13 @@ class ContextLabelPropagation(VersionedDefaults, Flux):
             "class_prior": class_prior,
         }
         options |= {"x": x, "label_weight": label_weight}
-        return self.solve(y, edge_index, mask, edge_weight, batch=batch, **options).scores
+        return self.solve(
+            y, edge_index, mask, edge_weight, batch=batch, **options, _keep=False
+        ).scores
 
     def predict(self, *args: Any, **kwargs: Any) -> Tensor:
         """Return each node's class `[N]`, or -1 where no label reaches. Called like `forward`."""
-        return self.solve(*args, **kwargs).labels
+        return self.solve(*args, **kwargs, _keep=False).labels
 
     @torch.no_grad()
     @torch.compiler.disable
@@ -210,6 +212,7 @@ class ContextLabelPropagation(VersionedDefaults, Flux):
         label_weight: Tensor | None = None,
         init: PropagationResult | None = None,
         quiet: bool = False,
+        _keep: bool = True,
     ) -> PropagationResult:
         """Like `forward`, but return all that the call found out.
 
@@ -217,7 +220,7 @@ class ContextLabelPropagation(VersionedDefaults, Flux):
             init: An earlier result on the same edges, to go on from after labels were added,
                 changed or withdrawn. That is faster, and gives nearly the labels of a fresh start.
                 Leave out `edge_index`, and the call takes the graph, its weights, `batch` and `x`
-                from `init`, with all that was prepared from them.
+                from `init`, as far as that used them, with all that was prepared from them.
             quiet: Do not warn of unreached nodes or of an early stop. The result shows both.
         """
         warn_unused("without 'consistent'", pos=pos is not None and self.consistent is None)
@@ -256,11 +259,11 @@ class ContextLabelPropagation(VersionedDefaults, Flux):
             pos = self.consistent._check(pos, inputs.weight, inputs.graph).clone()
         with torch.autocast(inputs.weight.device.type, enabled=False):
             graphs = graphs or prepare_graphs(inputs)
-            if self.feature_weight == 0:
+            if self.method == "paper" or self.feature_weight == 0:
                 graphs = [prepared._replace(features=None) for prepared in graphs]
-            first = last = self._run(inputs.without_x(), graphs, pos, state)
+            first = last = self._run(inputs.without_x(), graphs, pos, state, _keep)
             if self.distrust and not (kept := believed(first.inputs, first.posterior)).all():
-                last = self._run(first.inputs.keeping(kept), graphs, pos, None)
+                last = self._run(first.inputs.keeping(kept), graphs, pos, None, False)
             result = PropagationResult(first, last)
         if not quiet:
             self._warn(result, inputs)
@@ -291,22 +294,33 @@ class ContextLabelPropagation(VersionedDefaults, Flux):
         return out
 
     def _run(
-        self, inputs: Inputs, graphs: list[Prepared], pos: Tensor | None, old: FlowState | None
+        self,
+        inputs: Inputs,
+        graphs: list[Prepared],
+        pos: Tensor | None,
+        old: FlowState | None,
+        keep: bool,
     ) -> Outcome:
         """The flow, and then the read-out. Where only the first is asked for, the second waits."""
-        labels, flowed = inputs.labels, [self._flow(inputs, pos, old)]
+        labels, flowed = inputs.labels, [self._flow(inputs, pos, old, keep)]
         state, weight = flowed[0].state, self.feature_weight or 1
         network = trained(labels.rows.device, labels.rows.dtype, self.uses_kernels)
-        read: Callable[[], Beliefs] = partial(label_each, inputs, graphs, flowed, network, weight)
         scores = None
         as_stored = self._defaults == 1 and all(prepared.features is None for prepared in graphs)
         if self.method == "paper" or not self.settings.read_out or as_stored:
             everyone = Groups(inputs.batch, inputs.num_graphs, inputs.graph.halo)
             scores = paper.scores_(flowed[0].votes.clone(), inputs.prior, everyone)
             scores[labels.nodes] = labels.rows
+
+        def read() -> Beliefs:
+            own = flowed if scores is None else list(flowed)  # A later call may be interrupted.
+            return label_each(inputs, graphs, own, network, weight)
+
         return Outcome(inputs, graphs, state, self.settings, read, scores)
 
-    def _flow(self, inputs: Inputs, pos: Tensor | None, old: FlowState | None) -> Flowed:
+    def _flow(
+        self, inputs: Inputs, pos: Tensor | None, old: FlowState | None, keep: bool = False
+    ) -> Flowed:
         labels = inputs.labels
         settled, problem = split(*inputs.simple, labels, None if old is None else old.problem.part)
         if problem is None:
@@ -326,7 +340,9 @@ class ContextLabelPropagation(VersionedDefaults, Flux):
                 found = run.resume(flow, diffusivity, old)
             if found is None:
                 count = 0 if self.diffusivity is None else self.num_steps
-                found = run.start(flow, diffusivity, self._progress(range(count), count + 1, 1))
+                found = run.start(
+                    flow, diffusivity, self._progress(range(count), count + 1, 1), keep
+                )
         directions, votes = (assemble(labels, settled, problem, values) for values in found[:2])
         return Flowed(directions, votes, found.state)
 

@@ -80,3 +80,14 @@ def test_neighbours_that_differ_are_read_as_such():
     edges = torch.tensor(list(nx.bipartite.gnmk_random_graph(500, 500, 4000, seed=0).edges)).T
     result = ContextLabelPropagation().solve(y, edges, torch.arange(0, 1000, 3), quiet=True)
     assert (result.labels == y).float().mean() > 0.95
+
+
+@pytest.mark.parametrize("light", [0.5, 1e-310])
+def test_a_light_row_makes_no_copies_of_the_others(model, light):
+    X, truth = make_classification(100, random_state=0)
+    model.fit(X, first(truth, 20), np.r_[np.ones(99), light])
+    assert (model.predict_proba(X[:20]) == np.eye(2)[truth[:20]]).all()
+
+
+def test_rows_that_are_all_equal_get_the_labels_shares(model):
+    assert model.fit(np.ones((4, 2)), [0, 1, -1, -1]).confidence_.tolist() == [1, 1, 0.5, 0.5]

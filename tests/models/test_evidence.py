@@ -228,8 +228,8 @@ def test_working_in_blocks_changes_nothing(monkeypatch):
 
 
 def test_the_order_of_the_classes_does_not_matter():
-    x, y, given, edges, w = embeddings((30,) * 9)
-    order = torch.randperm(9)
+    x, y, given, edges, w = embeddings((20,) * 15)
+    order = torch.randperm(15)
     assert_close(exact(order[y], edges, given, w, x=x)[:, order], exact(y, edges, given, w, x=x))
 
 
@@ -251,3 +251,26 @@ def test_the_weights_are_small_plain_arrays():
     assert len(WEIGHTS.read_bytes()) < 10**6
     with WEIGHTS.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
         assert all(np.isfinite(arrays[name]).all() for name in arrays)
+
+
+def test_a_single_edge_does_not_set_how_far_the_features_reach():
+    x, y, given, *_ = embeddings(features=3, spread=6.0)
+    x[9] = x[0] + 0.05
+    assert errors(model.predict(y, torch.tensor([[0], [9]]), given, x=x), y) < 5
+
+
+@pytest.mark.parametrize("with_x", [False, True])
+def test_a_lone_node_with_a_soft_label_spoils_nothing(with_x):
+    x, y, given, edges, w = embeddings(features=3, spread=6.0)
+    labels = torch.zeros(241, 3).index_put_((given, y[given]), torch.ones(()))
+    labels[240, :2] = 0.5
+    scores = model(labels, edges, None, w, x=torch.cat([x, x[:1] + 1]) if with_x else None)
+    assert errors(scores[:240].argmax(1), y) < 5
+    assert scores[240].tolist() == [0.5, 0.5, 0]
+
+
+def test_a_class_model_shares_no_weights_with_later_ones():
+    x, y, given, edges, w = embeddings()
+    first, second = (model.solve(y, edges, given, w, x=x).class_model for _ in range(2))
+    first.state_dict()["network.start.linear.weight"].zero_()
+    assert second.state_dict()["network.start.linear.weight"].any()

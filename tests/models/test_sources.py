@@ -152,3 +152,14 @@ def test_the_read_outs_diffusion_follows_its_equation(fuse, backend):
     found = Neighborhoods(fuse)(p, prepared.graph, prepared.share, torch.arange(3).expand(90, 3))
     assert_close(found["near"], 2 * near)
     assert_close(found["far"], 2 * guided.matrix_power(4) @ near)
+
+
+def test_equal_rows_of_unlike_classes_share_a_leaf_and_are_left_out_together():
+    x = torch.randint(2, (600, 2)).double()
+    y = (torch.rand(600) < 0.2 + 0.6 * x[:, 0]).long()
+    scores = Fitted(x, y, 400).scores
+    same = (x[400:, None] == x[:400]).all(2).double()
+    assert_close(
+        scores["forest"][400:, 1] / 2, normalize(same, p=1) @ y[:400].double(), atol=0.15, rtol=0
+    )
+    assert scores["nearness"][:400].max() < 1 < scores["nearness"][400:].min()

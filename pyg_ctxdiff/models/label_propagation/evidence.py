@@ -79,16 +79,18 @@ def possible_classes(task: Task, votes: Tensor) -> Tensor:
 def within_range(task: Task, evidence: Evidence, reached: Tensor) -> Tensor:
     """Which nodes can get a class `[N]`.
 
-    Features speak for a node that the flow has not `reached`, unless it lies over twice as far
-    from the labels as every node that it has. No source was fitted to anything out there.
+    Features speak for a node that the flow has not `reached`, unless it lies far further from the
+    labels than every node that it has: twice as far, and more if those are few.
     """
     if "nearness" not in evidence.scores:
         return torch.ones_like(reached)
-    distance, graphs = evidence.scores["nearness"].amax(1).neg().exp(), task.prepared.graphs
-    furthest = graphs.spread(graphs.max((distance * reached).index_fill_(0, task.labels.nodes, 0)))
-    return (reached | (distance <= 2 * furthest) | (furthest == 0)).index_fill_(
-        0, task.labels.nodes, True
+    graphs, labelled = task.prepared.graphs, task.labels.nodes
+    distance = evidence.scores["nearness"].amax(1).neg().exp()
+    inferred = reached.to(distance.dtype).index_fill_(0, labelled, 0)
+    furthest, share = (
+        graphs.spread(v) for v in (graphs.max(distance * inferred), graphs.mean(inferred))
     )
+    return (reached | (distance * share <= furthest * (1 + share))).index_fill_(0, labelled, True)
 
 
 def gather(

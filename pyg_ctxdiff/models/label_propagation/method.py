@@ -1,5 +1,6 @@
 """The method, from top to bottom: evidence from each source, and the read-out that weighs it."""
 
+import copy
 from typing import Any, NamedTuple
 
 import torch
@@ -85,8 +86,8 @@ def label(
     weight = torch.full_like(factor[:, 0], features is not None)
     shape = [len(scores), labels.num_classes, 0 if features is None else features.width]
     state: dict[str, Any] = {"shape": torch.tensor(shape, device="cpu"), "classes": labels.classes}
-    state |= {"factor": factor[0], "feature_weight": weight[0], "context": reading.context}
-    state |= {"network": network.new_rows.state_dict(), **sources}
+    state |= {"factor": factor[0], "feature_weight": weight[0].clone(), "context": reading.context}
+    state |= {"network": copy.deepcopy(network.new_rows.state_dict()), **sources}
     if features is not None:
         state |= {"lens": features.lens, "smoothed": features.mixed}
         state |= dict(zip(("even", "mixed"), reading.discriminants, strict=True))

@@ -81,10 +81,11 @@ def split(
     found = reach(graph, labels.nodes)
     last = found.num_components  # It stands for all components without a label.
     component = found.component.where(found.component >= 0, last)
-    counts = Groups.of(labels.nodes, component, last + 1, graph.halo).sum(labels.rows)
-    num_present = (counts > 0).sum(1)
-    contested = num_present > 1
-    settled = best_class(counts).where(num_present == 1, -1)[component]
+    labelled_ones = Groups.of(labels.nodes, component, last + 1, graph.halo)
+    counts = labelled_ones.sum(labels.rows)
+    has_edges = labelled_ones.sum(degrees(graph)[labels.nodes].to(counts.dtype)) > 0
+    contested = ((counts > 0).sum(1) > 1) & has_edges
+    settled = best_class(counts).masked_fill(contested, -1)[component]
     numbers = contested.nonzero()[:, 0]
     if len(numbers) == 0:
         return settled, None

@@ -47,19 +47,25 @@ class Flowed(NamedTuple):
     state: FlowState | None
 
 
-def start(flow: Flow, diffusivity: Callable[[Tensor], Tensor], updates: Iterable[int]) -> Flowed:
-    """Solve, and for each of the `updates` recompute the diffusivity and solve again."""
+def start(
+    flow: Flow, diffusivity: Callable[[Tensor], Tensor], updates: Iterable[int], keep: bool
+) -> Flowed:
+    """Solve, and for each of the `updates` recompute the diffusivity and solve again.
+
+    With `keep`, the state holds what a warm start needs.
+    """
     problem, q = flow.problem, flow.resting
     f = problem.labels.new_zeros(len(problem.part.nodes), len(problem.classes))
     total, converged = flow.solve_(f, q)
     g, guide = flow.directions(f), None
     contrast = flow.contrast(g)
     for _ in updates:
-        q, guide = diffusivity(g.div_(contrast)), g.clamp_(-6e4, 6e4).half()
+        q, guide = diffusivity(g.div_(contrast)), g.clamp_(-6e4, 6e4).half() if keep else None
         del g
         count, done = flow.solve_(f, q)
         total, converged, g = total + count, converged and done, flow.directions(f)
-    state = FlowState(problem, q, total, converged, f, guide, g.argmax(1))
+    state = FlowState(problem, q, total, converged, f if keep else None, guide, g.argmax(1))
+    del f
     return Flowed(g, flow.vote_(g.clone()), state)
 
 

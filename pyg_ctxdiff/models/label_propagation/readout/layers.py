@@ -18,6 +18,7 @@ from pyg_ctxdiff.models.label_propagation.evidence import Evidence
 from pyg_ctxdiff.models.label_propagation.readout.facts import OF_CLASSES, OF_GRAPHS
 from pyg_ctxdiff.models.label_propagation.sources.base import Scores, log_score
 from pyg_ctxdiff.nn.messages import SquaredDistance
+from pyg_ctxdiff.nn.poisson.solver import column_blocks
 
 WIDTH = 24  # Of the state of a node's candidate.
 _FAR_STEPS = 4
@@ -34,16 +35,24 @@ class Neighborhoods(SquaredDistance):
     NAMES = "near", "log near", "far", "log far"
 
     def forward(self, p: Tensor, graph: Graph, share: Tensor, classes: Tensor) -> Scores:
-        """Of `p` `[N, C]` and each edge's `share` of its target, for some `classes` `[N, K]`."""
-        p = self.propagate(graph, p=p, weight=share)
-        near = p.gather(1, classes)
+        """Scores of some `classes` `[N, K]`. It overwrites `p` `[N, C]`.
+
+        `share` is each edge's share of its target's weight.
+        """
+        near = self._steps_(p, graph, share, 1).gather(1, classes)
         weight = share / (1 + 10 * self.edge_updater(graph, x=p))
         weight *= ops.inverse_degree(weight, graph).index_select(0, graph.edge_index[1])
-        for _ in range(_FAR_STEPS):
-            p = self.propagate(graph, p=p, weight=weight)
-        far = p.gather(1, classes)
+        far = self._steps_(p, graph, weight, _FAR_STEPS).gather(1, classes)
         scores = 2 * near, log_score(near), 2 * far, log_score(far)
         return dict(zip(self.NAMES, scores, strict=True))
+
+    def _steps_(self, p: Tensor, graph: Graph, weight: Tensor, count: int) -> Tensor:
+        for columns in column_blocks(p):
+            block = p[:, columns].contiguous()
+            for _ in range(count):
+                block = self.propagate(graph, p=block, weight=weight)
+            p[:, columns] = block
+        return p
 
     def message(self, p_j: Tensor, weight: Tensor) -> Tensor:
         return weight[:, None] * p_j

@@ -105,8 +105,8 @@ class ReadOut(Module):
         self, task: Task, evidence: Evidence, p: Tensor, ask_others: bool
     ) -> tuple[Tensor, Scores]:
         """The factors that would even out the sizes, and scores from the probabilities so far."""
-        prepared, classes, dense = task.prepared, evidence.classes, [_dense(task, evidence, p)]
-        factor = _evening(task, dense[0])
+        prepared, classes, dense = task.prepared, evidence.classes, _dense(task, evidence, p)
+        factor = _evening(task, dense)
         if not ask_others:
             return factor, {}
         evened = p * factor[prepared.graphs.index[:, None], classes]
@@ -114,10 +114,8 @@ class ReadOut(Module):
         scores = {"p": 2 * p, "log p": log_score(p), "evened": log_score(evened)}
         if prepared.features is not None:
             rows = [space.rows for space in prepared.features.spaces]
-            scores |= by_means(_discriminants(task, dense[0]), rows, classes)
-        return factor, scores | self.neighborhoods(
-            dense.pop(), prepared.graph, prepared.share, classes
-        )
+            scores |= by_means(_discriminants(task, dense), rows, classes)
+        return factor, scores | self.neighborhoods(dense, prepared.graph, prepared.share, classes)
 
     def _joined(self, parts: Iterator[Belief], count: int, old: Belief | None = None) -> Belief:
         """The beliefs of all blocks. Outside training they take the place of the `old` ones."""

@@ -15,6 +15,7 @@ from pyg_ctxdiff.models.label_propagation.sources.base import (
     Source,
     log_score,
 )
+from pyg_ctxdiff.nn.numerics import normalize_rows
 
 _TREES, _FOLDS = 64, 8  # Each tree leaves out one fold of the labels.
 _MOST_LABELS, _DEEPEST = 4096, 24
@@ -28,8 +29,8 @@ class Forest(NamedTuple):
         column: What a node looks at.
         threshold: Above it a row goes to the second child. It is infinite in a leaf.
         child: A node's first child. A leaf is its own.
-        member: A labelled row in the node, which speaks for a leaf.
-        labels: The labels of those rows `[L, C]`.
+        member: A leaf's row of `labels`.
+        labels: Those of the labelled rows, and then the means of the leaves with several.
     """
 
     column: Tensor
@@ -58,8 +59,10 @@ class Forest(NamedTuple):
         columns = (uniform(_DEEPEST, _TREES, tries) * width).long()
         cuts, codes = 0.02 + 0.96 * uniform(_DEEPEST, _TREES, tries), labels
         if labels.size(1) > _CODE:
-            codes = labels @ (uniform(labels.size(1), _CODE) - 0.5)
-        weighed = pad(codes, (0, 1), value=1) * sample.weight[:_MOST_LABELS, None]
+            first_seen = labels.argmax(0).argsort(stable=True)  # Their numbers must not matter.
+            codes = labels[:, first_seen] @ (uniform(labels.size(1), _CODE) - 0.5)
+        weight = sample.weight[:_MOST_LABELS, None]
+        weighed = pad(codes, (0, 1), value=1) * weight
         used = ~_left_out(views)
         used |= ~used.any(0)
         row, node = used.nonzero().T
@@ -70,7 +73,12 @@ class Forest(NamedTuple):
             member = torch.zeros_like(tree).scatter_reduce_(0, node, row, "amax")
             differs = (codes[row] != codes[member[node]]).any(1)
             grows = torch.zeros_like(tree).index_add_(0, node, differs.long()) > 0
-            grows &= depth + 1 < _DEEPEST
+            if depth + 1 == _DEEPEST:  # These leaves keep several classes, as equal rows can have.
+                mixed, place = grows[node], grows.cumsum(0) - 1
+                sums = labels.new_zeros(int(grows.sum()), labels.size(1))
+                sums.index_add_(0, place[node[mixed]], (labels * weight)[row[mixed]])
+                member = (len(labels) + place).where(grows, member)
+                labels, grows = torch.cat([labels, normalize_rows(sums)]), torch.zeros_like(grows)
             # A node that no try could cut has one child, which tries again.
             threshold = threshold.where(grows, torch.inf)
             sizes = grows * (1 + threshold.isfinite())
@@ -85,7 +93,7 @@ class Forest(NamedTuple):
             first, tree = first + len(tree), tree.repeat_interleave(sizes)
         column, threshold, child, member = map(torch.cat, zip(*levels, strict=True))
         depths = torch.tensor(len(levels) - 1, device="cpu")
-        return Forest(column.short(), threshold, child.int(), member.short(), labels, depths)
+        return Forest(column.short(), threshold, child.int(), member.int(), labels, depths)
 
     def scores(self, rows: Rows, earlier: Scores) -> Scores:
         x = rows.views.columns

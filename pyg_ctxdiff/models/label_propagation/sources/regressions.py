@@ -55,7 +55,7 @@ class Kernels(NamedTuple):
     """What the plain distances to the anchors give: a wide kernel, a peaked one, and the nearest.
 
     Attributes:
-        places: Those of the anchors in the sample `[M]`.
+        places: Those of the anchors in the sample `[M]`. Equal rows share one.
         votes: Their labels, times their weights `[M, C]`.
     """
 
@@ -79,6 +79,7 @@ class Kernels(NamedTuple):
             for kernel in (_wide, _peaked)
         )
         votes = sample.labels[places] * sample.weight[places, None]
+        places = sample.rows(sample.views.of(places), sample.labels[places]).place
         return Kernels(anchors, places, votes, wide, peaked)
 
     def scores(self, rows: Rows, earlier: Scores) -> Scores:
