@@ -70,10 +70,4 @@ def main():
         print(
             f"{name:>19}: {np.mean([(label(y) != truth)[y < 0].mean() for y in draws]):5.1%} error"
         )
-    print(
-        f"It chose the metric {ours.metric_!r}, and a feature weight of {ours.feature_weight_:.2f}"
-    )
-
-
-if __name__ == "__main__":
-    main()
+    print(f"It chose the metric {ours.metric_!r}")

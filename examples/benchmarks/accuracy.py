@@ -134,10 +134,32 @@ def citations(folder):
         common.row(name, *(100 * hit[data.test_mask].float().mean().item() for hit in right))
 
 
+def unlike_neighbors(folder):
+    """Half of the nodes are labelled, as in the sets' first split."""
+    common.header("Accuracy, %", "The largest class", "Ours", "Ours, with x")
+    for name in ("minesweeper", "tolokers", "chameleon_filtered"):
+        arrays = np.load(folder / "heterophilous" / f"{name}.npz")
+        edges, x, y = (
+            torch.tensor(arrays[key]) for key in ("edges", "node_features", "node_labels")
+        )
+        given, test = (torch.tensor(arrays[key][0]) for key in ("train_masks", "test_masks"))
+        found = [ContextLabelPropagation().predict(y, edges.T, given, x=v) for v in (None, x)]
+        found = y[given].mode().values, *found
+        common.row(name, *(100 * (labels == y)[test].float().mean().item() for labels in found))
+
+
 if __name__ == "__main__":
     parts = {
         part.__name__: part
-        for part in (images, ssl_book, unbalanced, estimator, ssl_estimator, citations)
+        for part in (
+            images,
+            ssl_book,
+            unbalanced,
+            estimator,
+            ssl_estimator,
+            citations,
+            unlike_neighbors,
+        )
     }
     parser = common.parser(__doc__)
     parser.add_argument("--only", choices=parts)

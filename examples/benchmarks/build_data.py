@@ -1,7 +1,7 @@
 """Download the benchmarks' data from its public sources, and write the folder that they read.
 
 The embeddings need the package sentence-transformers, and download models from Hugging Face.
-The sounds need soundfile. They, WordNet and the fortunes come through Debian's `apt-get download`.
+The sounds, WordNet and the fortunes come through Debian's `apt-get download`.
 """
 
 import common

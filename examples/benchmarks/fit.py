@@ -1,4 +1,4 @@
-"""The estimator's time with and without the features, and its memory up to a million rows."""
+"""The estimator's time to fit and to predict one row, and its memory up to a million rows."""
 
 import multiprocessing
 import warnings
@@ -14,21 +14,34 @@ GRAPH_ONLY = {"metric": "euclidean", "feature_weight": 0, "align": False}
 
 
 def speed(folder):
-    x, y = common.load(folder, "banking77_minilm")
-    common.header("Labels a class", "Graph only, s", "Defaults, s", "Ratio")
-    for per_class in (1, 5, 20):
-        inputs = x.numpy(), common.hide(y, common.draws(y, per_class)[0])
+    common.header("5 labels a class", "Graph only, s", "Defaults, s", "Ratio")
+    for name in ("banking77_minilm", "mnist_10k"):
+        x, y = common.load(folder, name)
+        inputs = x.numpy(), common.hide(y, common.draws(y, 5)[0])
         models = ContextDiffusionClassifier(**GRAPH_ONLY), ContextDiffusionClassifier()
         times = [common.seconds(partial(model.fit, *inputs), 3) for model in models]
-        common.row(per_class, *times, times[1] / times[0], digits=2)
+        common.row(name, *times, times[1] / times[0], digits=2)
+
+
+def clusters(size, width):
+    """Ten of them, with five labels each."""
+    rng, y = np.random.default_rng(0), np.arange(size) % 10
+    x = (2 * rng.normal(size=(10, width))[y] + rng.normal(size=(size, width))).astype(np.float32)
+    y[50:] = -1
+    return x, y
+
+
+def one_row(folder):
+    common.header("Fitted rows", "predict of one row, ms")
+    for size, width in ((200_000, 3), (3000, 384)):
+        x, y = clusters(size, width)
+        predict = partial(ContextDiffusionClassifier().fit(x, y).predict, x[-1:] + 0.1)
+        common.row(f"{size:,} × {width}", 1000 * common.seconds(predict, 20))
 
 
 def peak(size):
-    """Ten clusters in 5 dimensions, where exact search is fast. The features are made to count."""
-    rng, model = np.random.default_rng(0), ContextDiffusionClassifier(feature_weight=1)
-    y = np.arange(size) % 10
-    x = (2 * rng.normal(size=(10, 5))[y] + rng.normal(size=(size, 5))).astype(np.float32)
-    y[50:] = -1
+    """In 5 dimensions, where exact search is fast."""
+    (x, y), model = clusters(size, 5), ContextDiffusionClassifier()
     model.fit(x[:1000], y[:1000])  # It loads the kernels.
     with common.PeakMemory() as memory:
         model.fit(x, y)
@@ -46,7 +59,7 @@ def memory(folder):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (speed, memory)}
+    parts = {part.__name__: part for part in (speed, one_row, memory)}
     parser = common.parser(__doc__)
     parser.add_argument("--only", choices=parts)
     args = parser.parse_args()

@@ -156,25 +156,20 @@ def calibration_error(confidence, right):
 
 def calibration(x, y, rng):
     def measure(model, given):
-        right, confidence, top = (
-            np.delete(values, given)
-            for values in (
-                model.transduction_ == y,
-                model.confidence_,
-                model.label_distributions_.max(1),
-            )
+        right, confidence = (
+            np.delete(v, given) for v in (model.transduction_ == y, model.confidence_)
         )
         sure = confidence > 0.95
-        errors = calibration_error(top, right), calibration_error(confidence, right)
-        return *errors, 100 * sure.mean(), 100 * right[sure].sum() / max(sure.sum(), 1)
+        shares = 100 * sure.mean(), 100 * right[sure].sum() / max(sure.sum(), 1)
+        return calibration_error(confidence, right), *shares
 
     few, more, given = (draw(y, per_class, rng) for per_class in (1, 3, 10))
     out = [*measure(fit(x, y, given), given)]
-    out += [measure(fit(x, y, rows), rows)[1] for rows in (more, few)]
+    out += [measure(fit(x, y, rows), rows)[0] for rows in (more, few)]
     kept = rng.permutation(len(y))[: len(y) * 9 // 10]
     x, y = x[kept], y[kept]
     chosen = next(state for state in loop(x, y) if len(state[1]) == 5 * (y.max() + 1))
-    return [*out, measure(*chosen)[1]]
+    return [*out, measure(*chosen)[0]]
 
 
 def novelty(x, y, rng):
@@ -234,9 +229,7 @@ PARTS = {
     choosing: report_choosing,
     updating: report("Random: speed-up", "Same, %", "Suggested: speed-up", "Same, %"),
     wrong_labels: report_wrong_labels,
-    calibration: report(
-        "Top score", "confidence_", "Above 0.95, %", "Right, %", "3 a class", "1", "5 chosen"
-    ),
+    calibration: report("10 a class", "Above 0.95, %", "Right, %", "3 a class", "1", "5 chosen"),
     novelty: report_novelty,
 }
 
