@@ -71,3 +71,7 @@ def main():
             f"{name:>19}: {np.mean([(label(y) != truth)[y < 0].mean() for y in draws]):5.1%} error"
         )
     print(f"It chose the metric {ours.metric_!r}")
+
+
+if __name__ == "__main__":
+    main()
