@@ -2,7 +2,6 @@
 
 import argparse
 import multiprocessing
-import pickle
 import time
 from collections import defaultdict
 from functools import partial
@@ -29,10 +28,12 @@ def use_one_thread():
 
 
 def draw_examples(folder, count):
+    """The usual tasks with the clear ones, and the awkward ones."""
     with processes.Pool(WORKERS, use_one_thread) as pool:
-        drawn = pool.map(partial(tasks.draw, folder), range(count), chunksize=8)
-        drawn += pool.map(tasks.draw_clear, range(count // 10), chunksize=8)
-    return [example for examples in drawn for example in examples]
+        usual = pool.map(partial(tasks.draw, folder), range(count), chunksize=8)
+        usual += pool.map(tasks.draw_clear, range(count // 10), chunksize=8)
+        awkward = pool.map(tasks.draw_awkward, range(count // 4), chunksize=8)
+    return [[example for examples in part for example in examples] for part in (usual, awkward)]
 
 
 def new_network():
@@ -71,10 +72,10 @@ def report(network, examples):
     return ", ".join(f"{name} {loss:.3f} {wrong:.1%}" for name, (loss, wrong) in means.items())
 
 
-def train(worker, examples, checks, gradients, barrier, args):
+def train(worker, network, examples, checks, gradients, barrier, args):
     """Each worker takes half of a batch. Both then take the same step."""
     use_one_thread()
-    network, rng, start = new_network(), np.random.default_rng(0), time.perf_counter()
+    rng, start = np.random.default_rng(0), time.perf_counter()
     parameters, steppers = list(network.parameters()), optimizers(network, args.rate)
     epochs = -(-args.steps * BATCH // len(examples))
     order = np.concatenate([rng.permutation(len(examples)) for _ in range(epochs)])
@@ -113,27 +114,30 @@ def train(worker, examples, checks, gradients, barrier, args):
         np.savez(args.out, **{name: value.numpy() for name, value in network.state_dict().items()})
 
 
+def run(network, examples, checks, args):
+    """Train a copy of the network in each worker, and read their result back."""
+    print(f"{len(examples)} tasks. The figures are cross-entropies and errors.", flush=True)
+    size = sum(parameter.numel() for parameter in network.parameters())
+    shared = torch.zeros(2, WORKERS, size).share_memory_(), processes.Barrier(WORKERS)
+    work = (network, examples, checks, *shared, args)
+    torch.multiprocessing.start_processes(train, work, WORKERS, start_method="fork")
+    network.load_state_dict({name: torch.tensor(v) for name, v in np.load(args.out).items()})
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, nargs="?", help="without it, only made-up data serve")
     parser.add_argument("--draws", type=int, default=8_500, help="each gives one to four tasks")
-    parser.add_argument("--steps", type=int, default=7_000)
+    parser.add_argument("--steps", type=int, default=7_000, help="of the first run")
     parser.add_argument("--rate", type=float, default=4e-3)
     parser.add_argument("--clip", type=float, default=3)
-    parser.add_argument("--tasks", type=Path, help="keep the drawn tasks in this file, or reuse it")
     parser.add_argument("--out", type=Path, default=WEIGHTS, help="by default, the package's own")
     args = parser.parse_args()
-    if args.tasks and args.tasks.exists():
-        examples = pickle.loads(args.tasks.read_bytes())
-    else:
-        examples = draw_examples(args.data, args.draws)
-        if args.tasks:
-            with args.tasks.open("wb") as file:
-                pickle.dump(examples, file)
-    held = min(CHECKS, len(examples) // 10)
-    print(f"{len(examples) - held} tasks. The figures are cross-entropies and errors.", flush=True)
+    usual, awkward = draw_examples(args.data, args.draws)
+    held = min(CHECKS, len(usual) // 10)
     use_one_thread()
-    size = sum(parameter.numel() for parameter in new_network().parameters())
-    shared = torch.zeros(2, WORKERS, size).share_memory_(), processes.Barrier(WORKERS)
-    work = (examples[held:], examples[:held], *shared, args)
-    torch.multiprocessing.start_processes(train, work, WORKERS, start_method="fork")
+    network = new_network()
+    run(network, usual[held:], usual[:held], args)
+    # A second, shorter run adds the awkward cases.
+    args.steps, args.rate = args.steps // 3, args.rate / 2
+    run(network, usual[held:] + 2 * awkward, usual[:held], args)

@@ -68,11 +68,11 @@ def draw_labelled(y, rng):
     return np.r_[known, rng.choice(rest, more, False, weight / weight.sum())] if more else known
 
 
-def given_labels(y, known, rng):
-    """The labels of the `known` rows, and -1 elsewhere. In one task of six, some are wrong."""
+def given_labels(y, known, rng, chance):
+    """The labels of the `known` rows, and -1 elsewhere. By some `chance`, a few are wrong."""
     given, count = np.full(len(y), -1), y.max() + 1
     given[known] = y[known]
-    if rng.random() < 1 / 6:
+    if rng.random() < chance:
         spare = np.delete(known, np.unique(y[known], return_index=True)[1])
         wrong = spare[rng.random(len(spare)) < rng.uniform(0.02, 0.33)]
         step = rng.integers(1, count, len(wrong)) if rng.random() < 0.8 else 1

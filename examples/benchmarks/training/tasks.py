@@ -1,7 +1,9 @@
 """The mix of tasks. Rows go through the estimator's own metric and graph."""
 
 import warnings
+from collections.abc import Callable
 from functools import cache
+from typing import NamedTuple
 
 import catalog
 import common
@@ -19,7 +21,7 @@ from pyg_ctxdiff.models import ContextLabelPropagation
 from pyg_ctxdiff.models.label_propagation.inputs import read_inputs
 from pyg_ctxdiff.models.label_propagation.prepared import prepare_graphs
 from pyg_ctxdiff.models.labeling.choose import choose
-from training import clear, examples, graphs, labels, tables
+from training import awkward, clear, examples, graphs, labels, tables
 
 _DRAWS = 4  # Of labels, on one graph.
 _MOST_NEW = 120
@@ -30,6 +32,18 @@ _OFTEN |= dict.fromkeys(("ionosphere", "vehicle0", "wine", "iris", "olive", "lea
 _OFTEN |= dict.fromkeys(
     ("spambase", "pitches", "storms", "bodies", "penguins", "oslo", "colleges"), 2
 )
+
+
+class Style(NamedTuple):
+    """What picks the labelled rows; the chances of a prior, wrong labels, and light ones."""
+
+    pick: Callable = labels.draw_labelled
+    sizes: float = 0.07
+    wrong: float = 1 / 6
+    light: float = 0
+
+
+USUAL = Style()
 
 
 def draw(folder, seed):
@@ -59,7 +73,38 @@ def draw_clear(seed):
         weight = None if weight is None else torch.tensor(weight).float()
         x = torch.tensor(np.arange(len(y))[:, None] if (np.diff(y) >= 0).all() else y[:, None] * 0)
         on = torch.tensor(edges).long(), weight, x.float(), y, None, None, None
-        return list(_on_graph("clear graphs", *on, 3, 0.7, rng, sizes=0.3)) if y.any() else []
+        return (
+            list(_on_graph("clear graphs", *on, 3, 0.7, rng, Style(sizes=0.3, light=0.2)))
+            if y.any()
+            else []
+        )
+
+
+def draw_awkward(seed):
+    """A few examples of the cases in awkward.py, and of clear ones with many wrong labels."""
+    rng = np.random.default_rng([seed, 2])
+    shares = {"clumped": 3, "wide_clusters": 4, "tiny": 4, "pieces": 5, "idle_edges": 2, "wrong": 2}
+    kind = _pick(rng, shares)
+    with warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")
+        if kind in ("pieces", "idle_edges"):
+            edges, weight, y, pick, sizes = getattr(awkward, kind)(rng)
+            weight = None if weight is None else torch.tensor(weight).float()
+            x, y = torch.tensor(rng.normal(size=(len(y), 3))), np.unique(y, return_inverse=True)[1]
+            on = torch.tensor(edges).long(), weight, x.float(), y, None, None, None
+            style = Style(pick, sizes, wrong=0, light=0.15 * (kind == "pieces"))
+            bare = 1 if kind == "pieces" else 0.8
+            return list(_on_graph(kind, *on, 1, bare, rng, style)) if y.any() else []
+        if kind == "wrong":
+            X, y = clear.shapes(rng)
+            rows, y = labels.draw_rows(y, rng)
+            X, outside = X[rows], None
+            style = Style(awkward.so_many_each(rng.choice([5, 10, 20])), wrong=1)
+        else:
+            X, y, pick, outside = getattr(awkward, kind)(rng)
+            style = Style(pick, wrong=0)
+        layout = Layout(n_neighbors=rng.choice([2, 4, 10]) if kind == "tiny" else 10, align=False)
+        return list(_of_rows(kind, X, y, layout, None, 1, rng, style, outside))
 
 
 def _pick(rng, weights):
@@ -122,13 +167,14 @@ def _of_vectors(kind, folder, rng):
     yield from _of_rows(kind, X[rows], y, layout, None, _DRAWS, rng)
 
 
-def _of_rows(kind, X, y, layout, coded, draws, rng):
-    """The first draw of labels builds the graph. Some rows stay out of it."""
+def _of_rows(kind, X, y, layout, coded, draws, rng, style=USUAL, last=None):
+    """The first draw of labels builds the graph. Some rows stay out of it, or the `last` ones."""
     spare = np.delete(np.arange(len(y)), np.unique(y, return_index=True)[1])
     outside = np.isin(np.arange(len(y)), spare[-min(len(y) // 6, _MOST_NEW) :]) & (len(y) > 11)
+    outside = outside if last is None else np.arange(len(y)) >= len(y) - last
     X, y, X_new, y_new = X[~outside], y[~outside], X[outside], y[outside]
     classes, weight = np.arange(y.max() + 1), np.ones(len(y))
-    given = labels.given_labels(y, labels.draw_labelled(y, rng), rng)
+    given = labels.given_labels(y, style.pick(y, rng), rng, style.wrong)
     request = Request(classes, given, weight, None, {})
     points, space, matrix = layout.place(X, coded, request, len(classes), "cpu")
     if len(points.rows) < 3:
@@ -138,7 +184,9 @@ def _of_rows(kind, X, y, layout, coded, draws, rng):
         x_new, affinities = space.place(X_new, "cpu")
         new = examples.New(x_new.float(), affinities, y_new)
     x = as_tensor(space.points, "cpu").float()
-    yield from _on_graph(kind, edges, edge_weight, x, y, points, request, new, draws, 0.12, rng)
+    yield from _on_graph(
+        kind, edges, edge_weight, x, y, points, request, new, draws, 0.12, rng, style
+    )
 
 
 @cache
@@ -180,11 +228,8 @@ def _of_a_graph(kind, folder, rng):
         yield from _on_graph(kind, edges, weight, x, y, None, None, None, _DRAWS, bare, rng)
 
 
-def _on_graph(kind, edges, weight, x, y, points, request, new, draws, bare, rng, sizes=0.07):
-    """Examples for some draws of labels. With the chance `bare`, one has no features.
-
-    With the chance `sizes`, it has a class prior.
-    """
+def _on_graph(kind, edges, weight, x, y, points, request, new, draws, bare, rng, style=USUAL):
+    """Examples for some draws of labels. With the chance `bare`, one has no features."""
     node = np.arange(len(y)) if points is None else points.of_row
     y, nobody = np.where(node < 0, -1, y), torch.full((len(x),), -1)
     count = y.max() + 1
@@ -193,17 +238,17 @@ def _on_graph(kind, edges, weight, x, y, points, request, new, draws, bare, rng,
     for number in range(draws):
         prepared = full._replace(features=None) if rng.random() < bare else full
         if number or request is None:
-            known = labels.draw_labelled(y, rng)
+            known = style.pick(y, rng)
             if points is not None and len(known) < len(x) / 8 and rng.random() < 0.15:
                 known = _suggested(base, full, y, points, len(known), rng)
-            request = Request(
-                np.arange(count), labels.given_labels(y, known, rng), np.ones(len(y)), None, {}
-            )
-        given, prior = request.codes, labels.draw_prior(y, rng) if rng.random() < sizes else None
+            given = labels.given_labels(y, known, rng, style.wrong)
+            request = Request(np.arange(count), given, np.ones(len(y)), None, {})
+        given = request.codes
+        prior = labels.draw_prior(y, rng) if rng.random() < style.sizes else None
         rows, label_weight = torch.tensor(given), None
         if points is not None:
             rows, label_weight = map(torch.tensor, request.pooled(points))
-        elif kind == "clear graphs" and rng.random() < 0.2:
+        elif style.light and rng.random() < style.light:
             rows, label_weight = map(torch.tensor, labels.with_light_labels(given, rng))
         options = {"num_classes": count, "class_prior": prior, "label_weight": label_weight}
         if len(np.unique(given[(given >= 0) & (node >= 0)])) < count:

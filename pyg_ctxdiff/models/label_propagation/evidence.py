@@ -79,18 +79,18 @@ def possible_classes(task: Task, votes: Tensor) -> Tensor:
 def within_range(task: Task, evidence: Evidence, reached: Tensor) -> Tensor:
     """Which nodes can get a class `[N]`.
 
-    Features speak for a node that the flow has not `reached`, unless it lies far further from the
-    labels than every node that it has: twice as far, and more if those are few.
+    Features speak for a node that the flow has not `reached`, unless it lies further from the
+    labels than every node that it has, and thrice as far as is usual; and more if those are few.
     """
     if "nearness" not in evidence.scores:
         return torch.ones_like(reached)
     graphs, labelled = task.prepared.graphs, task.labels.nodes
     distance = evidence.scores["nearness"].amax(1).neg().exp()
     inferred = reached.to(distance.dtype).index_fill_(0, labelled, 0)
-    furthest, share = (
-        graphs.spread(v) for v in (graphs.max(distance * inferred), graphs.mean(inferred))
-    )
-    return (reached | (distance * share <= furthest * (1 + share))).index_fill_(0, labelled, True)
+    share = graphs.mean(inferred).clamp(min=1e-9)
+    limit = graphs.max(distance * inferred).maximum(3 * graphs.mean(distance * inferred) / share)
+    limit = (limit / share).where(limit > 0, torch.inf)
+    return (reached | (distance <= graphs.spread(limit))).index_fill_(0, labelled, True)
 
 
 def gather(
