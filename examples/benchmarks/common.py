@@ -15,7 +15,10 @@ import torch
 from sklearn.datasets import load_digits
 from torch_geometric.datasets import Planetoid
 
+from pyg_ctxdiff.models import PropagationSettings
 from pyg_ctxdiff.nn import KNNAffinity
+
+FLOW_ALONE = PropagationSettings(read_out=False)
 
 IMAGE_SETS = ("usps", "mnist_10k", "fashion_mnist_10k", "digits")
 

@@ -142,7 +142,9 @@ def labels(args):
         edges, w = nn.KNNAffinity()(x)
 
         def error(dim, x=x, y=y, edges=edges, w=w):
-            model = ContextLabelPropagation(consistent=dim and nn.ConsistentDiffusivity(dim))
+            model = ContextLabelPropagation(
+                consistent=dim and nn.ConsistentDiffusivity(dim), settings=common.FLOW_ALONE
+            )
             return common.mean_error(
                 lambda given: model.predict(y, edges, given, w, pos=model.consistent and x),
                 y,

@@ -55,7 +55,9 @@ def soft_k_means(batch):
 
 def propagate(batch):
     edge_index, weight = KNNAffinity()(batch.x, batch.batch)
-    return ContextLabelPropagation(feature_weight=0).predict(batch, edge_index, edge_weight=weight)
+    return ContextLabelPropagation(feature_weight=0, settings=common.FLOW_ALONE).predict(
+        batch, edge_index, edge_weight=weight
+    )
 
 
 def compare(args, training, test):

@@ -31,7 +31,9 @@ def main():
     tasks, rows = list(common.image_tasks(args.data)), {}
     if args.only != "paper":
         for name in (None, "plain", "smooth", "local_match"):
-            rows[f"Ours, {name or 'isotropic'}"] = partial(error, ContextLabelPropagation(name))
+            rows[f"Ours, {name or 'isotropic'}"] = partial(
+                error, ContextLabelPropagation(name, settings=common.FLOW_ALONE)
+            )
     if args.only != "poisson":
         rows["Paper's, isotropic"] = partial(tuned, None)
         rows["Paper's, plain"] = partial(tuned, "plain")

@@ -17,7 +17,7 @@ def solve(size):
     y = torch.full((math.prod(size),), -1)
     y[0], y[-1] = 0, 1
     edge_index, start = grid_graph(size), time.perf_counter()
-    result = ContextLabelPropagation().solve(y, edge_index)
+    result = ContextLabelPropagation(settings=common.FLOW_ALONE).solve(y, edge_index)
     return result.num_iterations, time.perf_counter() - start
 
 

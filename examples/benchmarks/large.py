@@ -13,7 +13,7 @@ from pyg_ctxdiff.nn import KNNAffinity
 
 
 def label(y, graph, given):
-    return ContextLabelPropagation().predict(y, graph[0], given, graph[1])
+    return ContextLabelPropagation(settings=common.FLOW_ALONE).predict(y, graph[0], given, graph[1])
 
 
 def against_exact(folder):

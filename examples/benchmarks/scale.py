@@ -10,7 +10,10 @@ from pyg_ctxdiff.nn import KNNAffinity
 
 
 def main():
-    folder, model = common.mnist_parser(__doc__).parse_args().folder, ContextLabelPropagation()
+    folder, model = (
+        common.mnist_parser(__doc__).parse_args().folder,
+        ContextLabelPropagation(settings=common.FLOW_ALONE),
+    )
 
     with common.PeakMemory() as memory:
         x, y = common.load_idx(folder)

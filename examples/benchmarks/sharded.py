@@ -13,6 +13,8 @@ from pyg_ctxdiff.distributed import Shard, ShardedLabelPropagation, knn_affinity
 from pyg_ctxdiff.models import ContextLabelPropagation
 from pyg_ctxdiff.nn import KNNAffinity
 
+FLOW = ContextLabelPropagation(settings=common.FLOW_ALONE)
+
 
 def work(rank, ranks, threads, folder):
     torch.set_num_threads(max(threads // ranks, 1))
@@ -24,11 +26,11 @@ def work(rank, ranks, threads, folder):
         x = x.float()
         if ranks == 1:
             edges, weight = KNNAffinity()(x)
-            labels = ContextLabelPropagation().predict(y, edges, edge_weight=weight)
+            labels = FLOW.predict(y, edges, edge_weight=weight)
         else:
             edges, weight = knn_affinity(x)
             shard = Shard(partition(x, edges), edges, weight)
-            labels = ShardedLabelPropagation().predict(y, shard)
+            labels = ShardedLabelPropagation(FLOW).predict(y, shard)
     elapsed = time.perf_counter() - start
     if ranks > 1:
         shares = shard.boundary_share, Shard(torch.full_like(y, rank), edges).boundary_share

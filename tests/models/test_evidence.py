@@ -134,8 +134,9 @@ def test_a_partial_weight_blends_the_two():
 
 def test_known_sizes_are_met():
     x, y, given, edges, w = embeddings((300, 100, 50), spread=2.0)
-    sizes = exact.predict(y, edges, given, w, x=x, class_prior=y.bincount()).bincount()
-    assert (sizes - y.bincount()).abs().max() <= 10
+    plain, told = (exact(y, edges, given, w, x=x, class_prior=s) for s in (None, y.bincount()))
+    assert_close(told.sum(0), y.bincount().double(), atol=0.5, rtol=0)
+    assert errors(told.argmax(1), y) < errors(plain.argmax(1), y)
 
 
 def test_the_class_model_scores_new_rows():

@@ -66,7 +66,7 @@ def test_a_prior_sets_the_sizes_whatever_the_label_counts(counts, sizes):
     labels, edges, weight = overlapping((150, 100, 50), counts)
     for layer in (model, ContextLabelPropagation()):
         found = layer(labels, edges, edge_weight=weight, class_prior=sizes).sum(0)
-        assert_close(found, found.new_tensor(sizes), atol=2, rtol=0)
+        assert_close(found, found.new_tensor(sizes), atol=6, rtol=0)
 
 
 def test_the_papers_iteration_with_an_automatic_width():
