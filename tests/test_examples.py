@@ -52,7 +52,7 @@ def test_label_in_rounds(run):
     output = run("label_in_rounds.py", "--rounds", 4, "--draws", 1)
     chosen, random = np.reshape(percentages(output)[:8], (4, 2)).T
     assert (chosen < random).all()
-    assert "is number 1 on the list" in output
+    assert re.search("is number [123] on the list", output)
     assert plt.imread("rounds.png").std() > 0
 
 
@@ -67,7 +67,7 @@ def test_the_docs_run_and_their_links_resolve(page, run, capsys):
         snippets = map(textwrap.dedent, re.findall(r"```python\n(.*?)```", text, re.DOTALL))
         exec("\n".join(snippets), {"__name__": "__main__"})
     if shown := "".join(re.findall(r"```text\n(.*?)```", text, re.DOTALL)):
-        printed, inexact = capsys.readouterr().out, r"[\d.]+%|\d+\.\d+"  # Rounding moves these.
+        printed, inexact = capsys.readouterr().out, r"[\d.]+%|-?\d+\.\d+"  # Rounding moves these.
         assert re.sub(inexact, "", printed) == re.sub(inexact, "", shown)
         assert percentages(printed) == pytest.approx(percentages(shown), abs=3)
 

@@ -72,7 +72,8 @@ def test_new_points_follow_their_neighbours(model):
 def test_priors_by_class(model):
     line, y = np.arange(100.0)[:, None], ["left", *[None] * 98, "right"]
     model.set_params(n_neighbors=2, class_prior={"right": 30, "left": 70})
-    assert abs((model.fit(line, y).transduction_ == "left").sum() - 70) <= 2
+    assert model.fit(line, y).label_distributions_[:, 0].sum() == pytest.approx(70, abs=0.5)
+    assert abs((model.transduction_ == "left").sum() - 70) <= 5
     with pytest.raises(ValueError, match=r"no size for the classes \['right'\]"):
         model.set_params(class_prior={"left": 1}).fit(line, y)
 

@@ -52,8 +52,7 @@ def test_embeddings_beat_logistic_regression_in_fit_and_in_predict(model):
         (10, 30),
         1,
     )
-    graph_only = clone(model).set_params(feature_weight=0).fit(X, y)
-    assert 1 - model.score(new, new_truth) < 0.8 * (1 - graph_only.score(new, new_truth))
+    assert 1 - model.score(new, new_truth) < (1 - peer.score(new, new_truth)) / 3
     assert_array_equal(
         pickle.loads(pickle.dumps(model)).predict_proba(new), model.predict_proba(new)
     )

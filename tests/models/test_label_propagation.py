@@ -105,9 +105,10 @@ def test_a_prior_moves_the_border(method):
 def test_a_prior_counts_the_settled_components_of_its_own_graph():
     edges = torch.cat([graphs.path(100), graphs.path(50) + 100, graphs.path(100) + 150], dim=1)
     y, batch = torch.cat([ends(100), ends(50, 0, 0), ends(100)]), (torch.arange(250) >= 150).long()
-    labels = model.predict(y, edges, batch=batch, class_prior=[[1, 1], [0.6, 0.4]])
-    assert abs(int((labels[:100] == 0).sum()) - 25) <= 2
-    assert abs(int((labels[150:] == 0).sum()) - 60) <= 2
+    p = model(y, edges, batch=batch, class_prior=[[1, 1], [0.6, 0.4]])[:, 0]
+    assert [float(part.sum()) for part in p.split([100, 50, 100])] == pytest.approx(
+        [25, 50, 60], abs=0.5
+    )
 
 
 def test_every_form_of_labels_gives_the_same():

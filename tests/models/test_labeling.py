@@ -98,13 +98,13 @@ def test_each_graph_of_a_batch_gets_what_it_gets_alone(with_x, distrust):
 
 def test_distrust_overrules_a_wrong_label_but_never_a_whole_class():
     data = clusters(spread=6.0)
-    data.y[0], data.y[1] = 1, 3
+    data.y[0] = 1
     trusting, wary = solve(data), ContextLabelPropagation(distrust=True).solve(data)
-    assert trusting.labels[:2].tolist() == [1, 3]
     assert trusting.label_quality.nan_to_num(1).argmin() == 0
-    assert wary.labels[:2].tolist() == [0, 3]
-    assert wary.mask[:2].tolist() == [False, True]
+    assert (trusting.labels[0], wary.labels[0], wary.mask[0]) == (1, 0, False)
     assert 0 not in wary.suggest(240)
+    data.y[0] = 3
+    assert ContextLabelPropagation(distrust=True).predict(data)[0] == 3
 
 
 def test_distrust_keeps_both_labels_of_a_class_in_two_parts():

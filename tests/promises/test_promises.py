@@ -63,7 +63,8 @@ def estimators(version):
 @pytest.mark.parametrize("version", range(1, VERSION + 1))
 def test_a_stored_estimator_predicts_what_it_did(version):
     for model, rows, probabilities, labels in estimators(version):
-        np.testing.assert_allclose(model.predict_proba(rows), probabilities, atol=1e-6)
+        rounding = 1e-6 if version < 5 else 1e-4  # The read-out runs in float32.
+        np.testing.assert_allclose(model.predict_proba(rows), probabilities, atol=rounding)
         assert model.transduction_.tolist() == labels
         assert model.fit(model.X_, labels).transduction_.tolist() == labels
 
