@@ -8,7 +8,7 @@ from torch_geometric.data import Batch, Data
 
 from pyg_ctxdiff.episodes import Episodes
 from pyg_ctxdiff.inspection import to_networkx
-from pyg_ctxdiff.models import ContextLabelPropagation, FewShotEGNN
+from pyg_ctxdiff.models import ContextLabelPropagation, FewShotEGNN, PropagationSettings
 from pyg_ctxdiff.nn import KNNAffinity
 from tests import reference_few_shot as reference
 
@@ -193,7 +193,8 @@ def test_propagation_is_joined_by_the_number_of_queries():
     alone, views = model(x, y), (x, model.embed(x).detach())
     points = torch.cat([torch.nn.functional.normalize(v - v.mean(0)) for v in views], 1)
     edges, weight = KNNAffinity(8)(points)
-    flow = ContextLabelPropagation()(y, edges, edge_weight=weight)
+    settings = PropagationSettings(read_out=False)
+    flow = ContextLabelPropagation(settings=settings)(y, edges, edge_weight=weight)
     expected = ((flow + 1e-3).log() * 10 / 12 + (alone + 1e-3).log() * 2 / 12).softmax(1)
     model.propagate = True
     assert_close(model(x, y), torch.cat([alone[:3], expected[3:]]))

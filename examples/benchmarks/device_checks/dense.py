@@ -39,8 +39,9 @@ def attention(layer, x, mask):
 
 
 def tmd(layer, x, mask):
-    z = layer.encoder(x)
-    kernel = torch.exp(-_sqdist(z) / (4 * layer.eps)) * mask
+    z = layer.encoder((x - x.mean(0)) / x.var(0, correction=0).mean().sqrt())
+    sqdist = _sqdist(z) * mask
+    kernel = torch.exp(-sqdist * mask.sum() / (4 * layer.eps * sqdist.sum())) * mask
     mass = layer.density(z).flatten().sigmoid() / (1 + kernel.sum(1))
     weight = kernel * mass
     change = _differences(x, weight) / (mass + weight.sum(1))[:, None]
