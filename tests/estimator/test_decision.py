@@ -7,7 +7,7 @@ import torch
 from sklearn.datasets import load_digits, make_classification
 from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import average_precision_score
+from sklearn.metrics import average_precision_score, pairwise_distances
 
 from pyg_ctxdiff.estimator import ContextDiffusionClassifier
 from pyg_ctxdiff.models import ContextLabelPropagation
@@ -91,3 +91,15 @@ def test_a_light_row_makes_no_copies_of_the_others(model, light):
 
 def test_rows_that_are_all_equal_get_the_labels_shares(model):
     assert model.fit(np.ones((4, 2)), [0, 1, -1, -1]).confidence_.tolist() == [1, 1, 0.5, 0.5]
+
+
+def test_a_dense_kernel_does_as_well_as_its_strong_edges(model):
+    X, truth = (part[:500] for part in load_digits(return_X_y=True))
+    distances = pairwise_distances(X)
+    kernel = np.exp(-40 * distances / distances.mean()) * (1 - np.eye(500))
+    strong = kernel * (kernel >= np.sort(kernel)[:, -15, None])
+    model.set_params(affinity="precomputed")
+    dense, sparse = (
+        np.mean(model.fit_predict(K, first(truth, 50)) == truth) for K in (kernel, strong)
+    )
+    assert dense > max(sparse - 0.03, 0.8)

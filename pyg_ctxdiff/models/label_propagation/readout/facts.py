@@ -94,7 +94,10 @@ def _of_labels(task: Task, share: Tensor, size: Tensor) -> Tensor:
 
 def _of_edges(task: Task, of_nodes: Tensor, mean: _MeanOverNodes) -> Tensor:
     """The usual number of neighbours, the spread of the degrees, and means of the nodes' facts."""
-    neighbors = ops.edge_sum(torch.ones_like(task.prepared.share), task.prepared.graph)
+    share, graph = task.prepared.share, task.prepared.graph
+    usual = ops.edge_sum(share.square(), graph).index_select(0, graph.edge_index[1])
+    # A dense kernel joins all pairs, but few of its edges carry weight.
+    neighbors = ops.edge_sum((share > 0.03 * usual).to(share.dtype), graph)
     own = torch.stack([_log(mean(neighbors) / 10, 0.1, 10), mean(of_nodes[:, 0].abs())], 1)
     return torch.cat([own, mean(of_nodes[:, 1:3]), mean(of_nodes[:, -2:])], 1)
 
