@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -74,6 +74,8 @@ def _entries(name: str, column: Any) -> tuple[list[Any], str]:
         if hasattr(column, method) and not dtype.startswith(("datetime64", "timedelta64")):
             column = getattr(column, method)()
             break
+    if not isinstance(column, Iterable):
+        raise ValueError(f"'{name}' should be a 1d array of labels (got {column!r})")
     return [plain(value) for value in column], dtype
 
 

@@ -30,6 +30,8 @@ def encode(y: Any) -> tuple[np.ndarray, np.ndarray]:
         raise ValueError("'y' marks no row as labelled")
     if len({isinstance(label, str) for label in distinct}) > 1:
         raise ValueError("'y' mixes strings with other labels")
+    if any(isinstance(label, complex) for label in distinct):
+        raise ValueError("'y' holds complex numbers, which are no classes")
     ordered = sorted(distinct)
     classes = as_classes(ordered, getattr(y, "dtype", None))
     if classes.dtype.kind == "f" and np.isinf(classes).any():

@@ -114,7 +114,7 @@ def test_it_learns_and_carries_over_to_another_way_and_shot(options):
         return (model.predict(test) == test.y)[test.test_mask].float().mean()
 
     before, optimizer = accuracy(), torch.optim.Adam(model.parameters(), 0.02)
-    for data in Episodes(x[y >= 40], y[y >= 40], 120, way=5, queries=3, concentration=2):
+    for data in Episodes(x[y >= 40], y[y >= 40], 200, way=5, queries=3, concentration=2):
         optimizer.zero_grad()
         model.loss(data).backward()
         optimizer.step()
