@@ -205,7 +205,7 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
     def update(self, rows: Any, labels: Any) -> "ContextDiffusionClassifier":
         """Add, change or withdraw labels, and propagate them over the fitted graph.
 
-        It is several times faster than `fit`. On a table, it weighs the columns and builds the
+        It takes about half the time of `fit`. On a table, it weighs the columns and builds the
         graph anew whenever the labels that are new since then reach half of the earlier ones.
 
         Args:
