@@ -180,14 +180,18 @@ class ContextLabelPropagation(VersionedDefaults, Flux):
             label reaches; one warning counts such nodes. Labelled nodes keep their labels, unless
             `distrust` is set.
         """
-        options: dict[str, Any] = {
-            "num_classes": num_classes,
-            "pos": pos,
-            "class_prior": class_prior,
-        }
-        options |= {"x": x, "label_weight": label_weight}
         return self.solve(
-            y, edge_index, mask, edge_weight, batch=batch, **options, _keep=False
+            y,
+            edge_index,
+            mask,
+            edge_weight,
+            batch=batch,
+            num_classes=num_classes,
+            pos=pos,
+            class_prior=class_prior,
+            x=x,
+            label_weight=label_weight,
+            _keep=False,
         ).scores
 
     def predict(self, *args: Any, **kwargs: Any) -> Tensor:

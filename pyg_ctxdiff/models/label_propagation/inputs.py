@@ -51,14 +51,11 @@ class Inputs:
     def without_x(self) -> "Inputs":
         return self._with(x=None)
 
-    def with_labels(self, labels: Labels) -> "Inputs":
-        return self._with(labels=labels)
-
     def keeping(self, kept: Tensor) -> "Inputs":
         """With only the labels that a mask `[L]` marks. Every class must keep one."""
         labels = self.labels
         nodes, rows, weight = labels.nodes[kept], labels.rows[kept], labels.weight[kept]
-        return self.with_labels(labels._replace(nodes=nodes, rows=rows, weight=weight))
+        return self._with(labels=labels._replace(nodes=nodes, rows=rows, weight=weight))
 
     def like(self, other: "Inputs") -> "Inputs":
         """These labels and this prior, on the graph of `other`."""
