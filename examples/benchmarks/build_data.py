@@ -5,18 +5,18 @@ The sounds, WordNet and the fortunes come through Debian's `apt-get download`.
 """
 
 import common
-from sources import embeddings, geometry, masks, pixels, sounds, texts, uci
+from sources import embeddings, geometry, masks, named, pixels, sounds, texts, uci
 
 BUILDERS = [
     *(pixels.mnist, pixels.fashion_mnist, pixels.usps, pixels.sslbook, pixels.omniglot),
     *(geometry.planetoid, geometry.heterophilous, geometry.modelnet10),
     *(masks.horses, masks.huts, masks.cells),
-    *(embeddings.banking77, embeddings.ag_news, embeddings.cifar25, embeddings.reuters),
+    *(embeddings.banking77, embeddings.ag_news, embeddings.cifar25),
     *(texts.wordnet, texts.fortunes, texts.devices, sounds.klettres, sounds.asterisk),
-    *(texts.trec, uci.tables),
+    *(texts.trec, uci.tables, named.packages, named.nouns),
     # These read what the builders above wrote.
     *(embeddings.fashion_resnet50, embeddings.mnist_dinov2),
-    *(texts.banking77_distilbert, texts.trec_e5),
+    *(texts.banking77_distilbert, texts.trec_e5, named.class_names),
 ]
 
 if __name__ == "__main__":

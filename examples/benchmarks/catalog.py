@@ -3,6 +3,7 @@
 No held-out source is among the training sets in any form.
 """
 
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -129,6 +130,10 @@ HELD_OUT = {
     "tables": [*_parse(R_HELD_OUT), "breast_cancer", "contraceptive", "flare", "phoneme"],
 }
 GROUP = {name: group for part in (TRAINING, HELD_OUT) for group in part for name in part[group]}
+# Texts with the embedded names of their classes, and how often each is drawn in training.
+NAMED_TRAINING = {"banking77_minilm": 4, "nouns_minilm": 5, "nouns_e5": 2, "ag_news_minilm": 1.5}
+NAMED_TRAINING |= {"trec": 0.7}
+NAMED_HELD_OUT = "atis", "emotion", "snippets", "fortunes_mpnet", "packages"
 
 # The sets that are made from another set's file: its name, and the keys of the rows and classes.
 DERIVED = {
@@ -145,6 +150,19 @@ DERIVED = {
 }
 
 
+def arrays_of(folder, name):
+    path = Path(folder, "tasks", f"{name}.npz")
+    return np.load(path if path.exists() else Path(folder, path.name))
+
+
+@cache
+def load_named(folder, name):
+    """Embedded texts, their classes, and the embedded name of each class."""
+    arrays = arrays_of(folder, name)
+    names = arrays["x_names"] if "x_names" in arrays else arrays_of(folder, "class_names")[name]
+    return arrays["x"].astype(np.float32), arrays["y"].astype(int), names.astype(np.float32)
+
+
 def read(folder, name):
     """All rows and their classes, as stored. A table is a data frame."""
     if name in R_TABLES:
@@ -154,8 +172,7 @@ def read(folder, name):
     if load_set := getattr(datasets, f"load_{name}", None):
         return load_set(return_X_y=True, as_frame=GROUP[name] == "tables")
     stem, rows, classes = DERIVED.get(name, (name, "x", "y"))
-    path = Path(folder, "tasks", f"{stem}.npz")
-    with np.load(path if path.exists() else Path(folder, path.name)) as arrays:
+    with arrays_of(folder, stem) as arrays:
         X, y = arrays[rows], arrays[classes]
     return pd.DataFrame(X).add_prefix("x") if GROUP[name] == "tables" else X, y
 

@@ -1,4 +1,7 @@
-"""Train the read-out on tasks drawn from the training sets of catalog.py, on two cores."""
+"""Train the read-out on tasks drawn from the training sets of catalog.py, on two cores.
+
+With --guesses, go on from the package's weights to those for calls with `y_soft`.
+"""
 
 import argparse
 import multiprocessing
@@ -14,7 +17,12 @@ from torch.nn.utils import parameters_to_vector
 from training import tasks
 from training.loss import losses
 
-from pyg_ctxdiff.models.label_propagation.readout.network import WEIGHTS, ReadOut
+from pyg_ctxdiff.models.label_propagation.readout.network import (
+    WEIGHTS,
+    WEIGHTS_FOR_GUESSES,
+    ReadOut,
+    trained,
+)
 
 WORKERS, BATCH = 2, 8
 CHECKS = 400  # Tasks that are not trained on, and show the progress.
@@ -27,13 +35,11 @@ def use_one_thread():
     torch.set_flush_denormal(True)
 
 
-def draw_examples(folder, count):
-    """The usual tasks with the clear ones, and the awkward ones."""
+def draw_examples(*draws):
+    """The examples of so many seeds of each function."""
     with processes.Pool(WORKERS, use_one_thread) as pool:
-        usual = pool.map(partial(tasks.draw, folder), range(count), chunksize=8)
-        usual += pool.map(tasks.draw_clear, range(count // 10), chunksize=8)
-        awkward = pool.map(tasks.draw_awkward, range(count // 4), chunksize=8)
-    return [[example for examples in part for example in examples] for part in (usual, awkward)]
+        parts = [part for draw, count in draws for part in pool.map(draw, range(count), 8)]
+    return [example for part in parts for example in part]
 
 
 def new_network():
@@ -124,16 +130,10 @@ def run(network, examples, checks, args):
     network.load_state_dict({name: torch.tensor(v) for name, v in np.load(args.out).items()})
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, nargs="?", help="without it, only made-up data serve")
-    parser.add_argument("--draws", type=int, default=8_500, help="each gives one to four tasks")
-    parser.add_argument("--steps", type=int, default=7_000, help="of the first run")
-    parser.add_argument("--rate", type=float, default=4e-3)
-    parser.add_argument("--clip", type=float, default=3)
-    parser.add_argument("--out", type=Path, default=WEIGHTS, help="by default, the package's own")
-    args = parser.parse_args()
-    usual, awkward = draw_examples(args.data, args.draws)
+def for_labels(args):
+    usual = partial(tasks.draw, args.data), args.draws
+    usual = draw_examples(usual, (tasks.draw_clear, args.draws // 10))
+    awkward = draw_examples((tasks.draw_awkward, args.draws // 4))
     held = min(CHECKS, len(usual) // 10)
     use_one_thread()
     network = new_network()
@@ -141,3 +141,27 @@ if __name__ == "__main__":
     # A second, shorter run adds the awkward cases.
     args.steps, args.rate = args.steps // 3, args.rate / 2
     run(network, usual[held:] + 2 * awkward, usual[:held], args)
+
+
+def for_guesses(args):
+    examples = draw_examples((partial(tasks.draw_guessed, args.data), args.draws // 3))
+    held = min(CHECKS, len(examples) // 10)
+    use_one_thread()
+    network = ReadOut().train()
+    network.load_state_dict(trained(torch.device("cpu"), torch.float32, True).state_dict())
+    args.steps, args.rate = args.steps // 3, args.rate / 2
+    run(network, examples[held:], examples[:held], args)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, nargs="?", help="without it, only made-up data serve")
+    parser.add_argument("--guesses", action="store_true", help="a third of the draws and steps")
+    parser.add_argument("--draws", type=int, default=8_500, help="each gives one to four tasks")
+    parser.add_argument("--steps", type=int, default=7_000, help="of the first run")
+    parser.add_argument("--rate", type=float, default=4e-3)
+    parser.add_argument("--clip", type=float, default=3)
+    parser.add_argument("--out", type=Path, help="by default, the package's own file")
+    args = parser.parse_args()
+    args.out = args.out or (WEIGHTS_FOR_GUESSES if args.guesses else WEIGHTS)
+    (for_guesses if args.guesses else for_labels)(args)

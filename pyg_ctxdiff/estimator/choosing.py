@@ -8,8 +8,9 @@ import torch
 from pyg_ctxdiff._checks import check_count
 from pyg_ctxdiff.estimator.layout import Layout
 from pyg_ctxdiff.estimator.loop import fill_up
+from pyg_ctxdiff.estimator.request import Request
 from pyg_ctxdiff.estimator.rows import read_rows
-from pyg_ctxdiff.estimator.solver import Request, Solver
+from pyg_ctxdiff.estimator.solver import Solver
 from pyg_ctxdiff.models import choose_nodes
 
 
@@ -39,7 +40,7 @@ def choose_rows(
     unlabelled = Request(np.empty(0), np.full(len(free), -1), free.astype(float), None, {})
     num_classes = min(n // 2, 100)  # A guess, which only sets the metric's width and the wider k.
     coded = None if schema is None else schema.coded
-    points, space, graph = layout.place(rows, coded, unlabelled, num_classes, device)
+    points, space, graph, _ = layout.place(rows, coded, unlabelled, num_classes, device)
     if n == 0 or len(points.rows) == 0:
         return fill_up(points.rows[:0], free, n)
     on = Solver(graph, space, rows.dtype, device)

@@ -1,43 +1,37 @@
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
 import torch
-from scipy.sparse import csr_array, issparse
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
 from pyg_ctxdiff import exceptions
 from pyg_ctxdiff._checks import check_count, check_scores
-from pyg_ctxdiff.estimator import targets
-from pyg_ctxdiff.estimator.edits import edit, read_row_numbers
+from pyg_ctxdiff.estimator import answers, tagging, targets
+from pyg_ctxdiff.estimator.base import NOT_KEPT, GraphEstimator
+from pyg_ctxdiff.estimator.edits import read_row_numbers
 from pyg_ctxdiff.estimator.layout import Layout
-from pyg_ctxdiff.estimator.loop import Loop
+from pyg_ctxdiff.estimator.links import Links, stacked
+from pyg_ctxdiff.estimator.loop import Loop, fill_up
 from pyg_ctxdiff.estimator.mistakes import check_marker_is_no_class
-from pyg_ctxdiff.estimator.points import Points
-from pyg_ctxdiff.estimator.repeats import of_further_copies
-from pyg_ctxdiff.estimator.rows import as_container, read_new_rows, read_rows
-from pyg_ctxdiff.estimator.scoring import Scorer
-from pyg_ctxdiff.estimator.solver import Request, Solver, is_by_class, read_prior
-from pyg_ctxdiff.estimator.space import Space
-from pyg_ctxdiff.estimator.stored import pack, unpack
+from pyg_ctxdiff.estimator.repeats import scores_of_points, with_own_labels
+from pyg_ctxdiff.estimator.request import Request, is_by_class, read_prior
+from pyg_ctxdiff.estimator.rows import as_container, read_rows
+from pyg_ctxdiff.estimator.scoring import Scorer, states_of
+from pyg_ctxdiff.estimator.solver import Result, Solver, parts_of
 from pyg_ctxdiff.estimator.tables.metric import TableMetric
-from pyg_ctxdiff.estimator.tables.schema import Schema
 from pyg_ctxdiff.exceptions import CalibrationWarning, warn
-from pyg_ctxdiff.models import ContextLabelPropagation, PropagationResult
-
-_NOT_STORED = "_solver", "_result", "_kept_scorer"
-_NOT_KEPT = "the version that fitted this estimator did not keep {}; fit it again"
+from pyg_ctxdiff.models import ContextLabelPropagation
 
 
 class StoppedEarlyWarning(ConvergenceWarning, exceptions.ConvergenceWarning):
     """A filter on scikit-learn's category catches it, and so does one on ours."""
 
 
-class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
+class ContextDiffusionClassifier(ClassifierMixin, GraphEstimator):
     """Label all rows of `X` from a few, with `ContextLabelPropagation` on their kNN graph.
 
     It chooses how to compare the rows, and joins each to its nearest ones. A small trained
@@ -52,6 +46,10 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
     a call that fails or is interrupted leaves it as it was.
 
     To label a data set bit by bit, start with `choose_rows`, and go on with `suggest` and `update`.
+    You can also start from guesses (`y_soft`) or from `class_embeddings`, with no label at all.
+
+    A `y` with several columns holds tags: 1, 0, or NaN for unknown. Results then have a column for
+    each tag, and `classes_` names the tags.
 
     Args:
         n_neighbors: The k of the graph, and of predictions for new rows.
@@ -73,6 +71,8 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
             `"local_match"`, as in `nn.SmoothDiffusivity` and its siblings. `None` weakens none.
         class_prior: Known class sizes or proportions: a mapping from class to size, or a sequence
             in the order of `classes_`.
+        class_embeddings: A mapping from each class to a vector like the rows of `X`, such as its
+            embedded name, or to several. Their angles to a row give a guess at its class.
         tol: The linear solver stops at this error, relative to its input.
         max_iter: The limit on that solver's iterations, each time that it runs.
         device: Where to compute.
@@ -107,13 +107,11 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
         ['b']
     """
 
+    _not_stored = "_solver", "_result", "_kept_scorer"
     X_: Any
-    _schema: Schema | None
-    _space: Space | None
-    _points: Points
-    _graph: csr_array
+    _links: Links | None
     _solver: Solver | None
-    _result: PropagationResult | None
+    _result: Result | None
     _kept_scorer: Scorer | None
 
     def __init__(
@@ -128,6 +126,7 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
         distrust: bool = False,
         diffusivity: str | None = "smooth",
         class_prior: Any = None,
+        class_embeddings: Any = None,
         tol: float = 1e-2,
         max_iter: int = 10_000,
         device: str | torch.device = "cpu",
@@ -142,31 +141,89 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
         self.distrust = distrust
         self.diffusivity = diffusivity
         self.class_prior = class_prior
+        self.class_embeddings = class_embeddings
         self.tol = tol
         self.max_iter = max_iter
         self.device = device
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "ContextDiffusionClassifier":
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, y_soft: Any = None
+    ) -> "ContextDiffusionClassifier":
         """Propagate the labels in `y` over the rows of `X`.
 
-        A weight counts as so many copies of its row. It sets what a label counts for beside the
-        others of its class. A row of weight 0 takes no part, and is labelled as a new row is.
+        Args:
+            y: Each row's label `[N]` or tags `[N, T]`. With guesses, it may be left out.
+            sample_weight: A weight counts as so many copies of its row. It sets what a label counts
+                for beside the others of its class. A row of weight 0 takes no part, and is
+                labelled as a new row is.
+            y_soft: A guessed label for each row, or probabilities `[N, C]`. A DataFrame's columns
+                name the classes; other columns are in the order of `classes_`. Labels outweigh the
+                guesses, and show how far to trust them.
         """
-        rows, schema = read_rows(X, self._layout().precomputed, self)
-        classes, codes = targets.encode(y)
-        check_consistent_length(rows, codes)
-        request = self._request_for(classes, codes, targets.read_weight(sample_weight, len(codes)))
+        precomputed = self._layout().precomputed
+        rows, schema = read_rows(X, precomputed, self)
+        if self.class_embeddings is not None and (precomputed or (schema and len(schema.coded))):
+            raise ValueError("'class_embeddings' needs an 'X' of vectors, like its own")
+        request = answers.read(rows, y, sample_weight, y_soft, self.class_embeddings)
         with self._all_or_nothing() as draft:
             validate_data(draft, as_container(X), skip_check_array=True)
             draft.X_, draft._schema = rows, schema
-            draft._check_size(request)
-            draft._build(request)
+            draft._tag_dtype = tagging.dtype_like(y)
+            draft._build(draft._completed(request))
         return self
 
-    def fit_predict(self, X: Any, y: Any, sample_weight: Any = None) -> np.ndarray:
+    def fit_predict(
+        self, X: Any, y: Any = None, sample_weight: Any = None, y_soft: Any = None
+    ) -> np.ndarray:
         """Fit, and return `transduction_`."""
-        return self.fit(X, y, sample_weight).transduction_
+        return self.fit(X, y, sample_weight, y_soft).transduction_
+
+    @available_if(lambda self: self.affinity != "precomputed")
+    def partial_fit(
+        self,
+        X: Any,
+        y: Any = None,
+        classes: Any = None,
+        sample_weight: Any = None,
+        y_soft: Any = None,
+    ) -> "ContextDiffusionClassifier":
+        """Add rows after the fitted ones, labelled or not, and label all rows again.
+
+        It does not search among the old rows again. The metric stays until the rows have doubled,
+        a table gets a new category, or its weights are stale as in `update`. Then all is built
+        anew. The first call is a `fit`, and the arguments are its own. A precomputed graph cannot
+        grow.
+
+        Args:
+            classes: It is not needed, since a class may first appear in any call.
+        """
+        if not hasattr(self, "X_"):
+            return self.fit(X, y, sample_weight, y_soft)
+        old, new = self._last_request(), self._new_rows(X)
+        if self._space is None:
+            raise ValueError("it was fitted with affinity='precomputed'; call fit on all rows")
+        with self._all_or_nothing() as draft:
+            if self._schema is not None and self._schema.lacks_categories_of(new):
+                draft._schema, draft.X_ = self._schema.extended(self.X_, as_container(X))
+                new, draft._links = draft._new_rows(X), None
+            draft.X_ = stacked(draft.X_, new)
+            request = draft._completed(
+                answers.extended(old, draft.X_, y, sample_weight, y_soft), old
+            )
+            links, counted = draft._links, request.weight[len(old.weight) :] > 0
+            if (
+                links is None
+                or len(request.weight) >= 2 * links.num_rows
+                or self._is_stale(request)
+            ):
+                draft._build(request)
+            else:
+                grown = links.joined_by(self._points, self._space, new, counted, self.device)
+                draft._points, draft._space, draft._links = points, space, links = grown
+                draft._graph = links.graph(space, request.codes_of(points) >= 0, self.device)
+                draft._solve_afresh(request)
+        return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probabilities of new rows, from their nearest fitted rows and from their features.
@@ -174,33 +231,39 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
         A copy of a fitted row gets what an unlabelled copy got in `fit`. A row gets zeros, with a
         warning, if it is empty under the cosine metric, or if its neighbours have no class.
         """
-        rows = self._new_rows(X)
-        check_scores(rows.shape[0], len(self.classes_), 0, itemsize=8, arrays=4)
-        scores = self._scorer()(self._scorer().find(rows), rows)
-        self._scorer().warn_of_rows_without_class(rows, scores)
-        return scores
+        return self._results(self._score_new(X))[0]
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict the classes of new rows. One without a class is marked as in `transduction_`."""
-        return targets.decode(self.predict_proba(X), self.classes_)
+        return self._results(self._score_new(X))[1]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy of `predict` on the labelled rows of `y`."""
-        predicted, labels = self.predict(X).tolist(), targets.read_targets(y, self.classes_)
-        check_consistent_length(predicted, labels, sample_weight)
-        known = [row for row, label in enumerate(labels) if label is not None]
-        if not known:
+        """The accuracy of `predict` on the labelled rows of `y`. All known tags must be right."""
+        predicted = self.predict(X)
+        if predicted.ndim == 2:
+            codes = answers.in_order("y", y, len(predicted), self.classes_)
+            known, right = (codes >= 0).any(1), ((codes == predicted) | (codes < 0)).all(1)
+        else:
+            labels = targets.read_targets(y, self.classes_.tolist())
+            check_consistent_length(predicted, labels)
+            known = np.array([label is not None for label in labels])
+            right = np.array([a == b for a, b in zip(predicted.tolist(), labels, strict=True)])
+        check_consistent_length(predicted, sample_weight)
+        if not known.any():
             raise ValueError("'y' marks no row as labelled")
         weight = None if sample_weight is None else np.asarray(sample_weight)[known]
-        return float(np.average([predicted[row] == labels[row] for row in known], weights=weight))
+        return float(np.average(right[known], weights=weight))
 
     def suggest(self, n: int) -> np.ndarray:
         """The indices of the `n` unlabelled rows to label next, or of all that are left.
 
         Parts of the graph that no label reaches come first. The other rows are varied, and stand
-        for those that are far from the labels or in doubt. Equal calls give equal rows.
+        for those that are far from the labels, in doubt, or probably guessed wrongly. Equal calls
+        give equal rows.
         """
-        return self._loop().suggest(check_count("n", n, minimum=0))
+        chosen = self._last_result().suggest(n := check_count("n", n, minimum=0)).cpu().numpy()
+        free = (self._request.codes < 0).reshape(len(self.transduction_), -1).all(1)
+        return fill_up(self._points.rows[chosen], free, n)
 
     def update(self, rows: Any, labels: Any) -> "ContextDiffusionClassifier":
         """Add, change or withdraw labels, and propagate them over the fitted graph.
@@ -211,38 +274,38 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
         Args:
             rows: Indices of fitted rows, or a boolean for each.
             labels: A label for each of them, or one for all. It may be a new class. `None`, NaN
-                and `""` withdraw a label, and so does -1 unless it is one of `classes_`.
+                and `""` withdraw a label, and so does -1 unless it is one of `classes_`. For tags,
+                a row `[T]` for each, or one for all.
         """
-        solver, old = self._resume()
-        classes, codes = edit(old.classes, old.codes, rows, labels)
-        in_order = self.class_prior is not None and not is_by_class(self.class_prior)
-        if in_order and not np.array_equal(classes, old.classes):
-            raise ValueError("the classes change, so 'class_prior' must map each class to its size")
-        request = self._request_for(classes, codes, old.weight)
-        self._check_size(request)
+        old = self._last_request()
+        request = self._completed(answers.edited(old, rows, labels), old)
         with self._all_or_nothing() as draft:
-            if self._weights_are_stale(request):
+            if self._is_stale(request):
                 draft._build(request)
             else:
                 init = self._result if request.options == old.options else None
-                draft._adopt(request, solver.solve(request, self._points, init))
+                draft._adopt(request, draft._kept_solver().solve(request, self._points, init))
         return self
 
     def novelty(self, X: Any) -> np.ndarray:
         """How little each row is like any known class: about 0 if typical, and at most 100.
 
         A row is novel if it lies far from the fitted rows, or in a cluster of them that has no
-        label. `X` may hold new rows and fitted ones.
+        label. `X` may hold new rows and fitted ones. With tags, the first one's labels count.
         """
         rows = self._new_rows(X)
         return self._loop().novelty(rows, self._graph)
 
-    def explain(self, row: int) -> tuple[np.ndarray, np.ndarray]:
+    def explain(self, row: int, *, tag: Any = None) -> tuple[np.ndarray, np.ndarray]:
         """The labelled rows that gave a fitted row its class, and their shares, the largest first.
 
-        The shares sum to 1. Both arrays are empty for a row without a class.
+        The shares sum to 1. Both arrays are empty for a row without a class, or if its class has
+        only guesses. With tags, name one as `tag`.
         """
-        loop = self._loop()
+        names = self.classes_.tolist() if self._last_request().is_tags else [None]
+        if tag not in names:
+            raise ValueError(f"'tag' must be one of {names} (got {tag!r})")
+        loop = self._loop(names.index(tag))
         row = row.item() if isinstance(row, torch.Tensor) and row.numel() == 1 else row  # type: ignore[assignment]
         (row,) = read_row_numbers("row", check_count("row", row, minimum=0), len(loop.scores))
         return loop.explain(row)
@@ -253,25 +316,15 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
         if len(self.classes_) == 1:
             message = "With labels of one class only, a confidence of 1 says nothing"
             warn(f"{message}; label another class", CalibrationWarning)
-        return self.label_distributions_.max(1) if self._calibrated else self._loop().confidence()
+        if (p := self.label_distributions_).shape == self.transduction_.shape:  # Tags.
+            return np.maximum(p, 1 - p) * (self.transduction_ >= 0)
+        return p.max(1) if self._calibrated else self._loop().confidence()
 
     @property
     def label_quality_(self) -> np.ndarray:
-        return self._loop().label_quality()
-
-    @property
-    def graph_(self) -> csr_array:
-        check_is_fitted(self)
-        if self._graph is None:
-            raise AttributeError(_NOT_KEPT.format("'graph_'"))
-        edges, size = self._graph.tocoo(), len(self.transduction_)
-        rows = self._points.rows.astype(np.int32)  # Much of scikit-learn refuses wider indices.
-        return csr_array((edges.data, (rows[edges.row], rows[edges.col])), shape=(size, size))
-
-    @property
-    def metric_(self) -> str:
-        check_is_fitted(self)
-        return "precomputed" if self._space is None else self._space.metric.name
+        request = self._last_request()
+        found = [self._loop(part).label_quality() for part in range(len(self._class_models))]
+        return np.column_stack(found).reshape(request.codes.shape)
 
     @property
     def column_weights_(self) -> np.ndarray | None:
@@ -291,7 +344,7 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
+        tags.input_tags.sparse = tags.classifier_tags.multi_label = True
         tags.input_tags.allow_nan = tags.input_tags.string = self.affinity != "precomputed"
         tags.input_tags.pairwise = tags.input_tags.positive_only = self.affinity == "precomputed"
         tags.classifier_tags.poor_score = tags.input_tags.pairwise  # On the checks' linear kernel.
@@ -302,19 +355,22 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
         names = set(object.__dir__(self)) - {"confidence_", "label_quality_"}
         return [name for name in names if hasattr(self, name)]
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
-        return pack({name: state[name] for name in state if name not in _NOT_STORED})
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(unpack(state) | dict.fromkeys(_NOT_STORED))
-
-    def _request_for(self, classes: np.ndarray, codes: np.ndarray, weight: np.ndarray) -> Request:
+    def _completed(self, request: Request, old: Request | None = None) -> Request:
+        """With the prior and the options, once it is known to fit into memory."""
+        in_order = self.class_prior is not None and not is_by_class(self.class_prior)
+        if old is not None and in_order and not np.array_equal(request.classes, old.classes):
+            raise ValueError("the classes change, so 'class_prior' must map each class to its size")
         names = "diffusivity", "feature_weight", "distrust", "tol", "max_iter"
         options: dict[str, Any] = {name: getattr(self, name) for name in names}
         options["progress"] = self.verbose
         ContextLabelPropagation(**options)  # It refuses a bad option before the graph is built.
-        return Request(classes, codes, weight, read_prior(self.class_prior, classes), options)
+        arrays = 11 if self.feature_weight == 0 or self.affinity == "precomputed" else 14
+        arrays += 9 * request.is_guessed + 9 * request.is_tags
+        sizes = self.X_.shape[0], len(request.classes), int(request.given.sum())
+        check_scores(*sizes, self.X_.dtype.itemsize, arrays)
+        return request._replace(
+            prior=read_prior(self.class_prior, request.classes), options=options
+        )
 
     def _layout(self) -> Layout:
         return Layout(**{field.name: getattr(self, field.name) for field in fields(Layout)})
@@ -323,81 +379,89 @@ class ContextDiffusionClassifier(ClassifierMixin, BaseEstimator):
         """Build the graph of the rows, and propagate the labels over it."""
         coded, classes = None if self._schema is None else self._schema.coded, request.classes
         placed = self._layout().place(self.X_, coded, request, len(classes), self.device)
-        self._points, self._space, self._graph = placed
-        if self.class_prior is None:
+        self._points, self._space, self._graph, self._links = placed
+        counts = request.given & (self._points.of_row >= 0)
+        if not (counts.any() or (request.is_guessed and len(self._points.rows))):
+            raise ValueError("'y' labels only rows that are empty, or whose 'sample_weight' is 0")
+        if self.class_prior is None and not request.is_tags:
             check_marker_is_no_class(self._graph, request.codes_of(self._points), classes)
         self._weighed_by = None if self.column_weights_ is None else request
-        self._solver = Solver(self._graph, self._space, self.X_.dtype, self.device)
-        self._adopt(request, self._solver.solve(request, self._points))
+        self._solve_afresh(request)
 
-    def _weights_are_stale(self, request: Request) -> bool:
-        if (old := self._weighed_by) is None:
-            return False
-        then, now = (
-            np.fromiter([*r.classes.tolist(), None], object)[r.codes] for r in (old, request)
-        )
-        return 2 * (then != now).sum() >= old.given.sum()
+    def _solve_afresh(self, request: Request) -> None:
+        self._solver = None
+        self._adopt(request, self._kept_solver().solve(request, self._points))
 
-    def _check_size(self, request: Request) -> None:
-        arrays = 11 if self.feature_weight == 0 or self.affinity == "precomputed" else 14
-        sizes = self.X_.shape[0], len(request.classes), int(request.given.sum())
-        check_scores(*sizes, self.X_.dtype.itemsize, arrays)
+    def _is_stale(self, request: Request) -> bool:
+        """Whether a table's weights come from too few of these labels."""
+        old = self._weighed_by
+        return old is not None and 2 * request.count_changes(old) >= max(old.given.sum(), 1)
 
-    @contextmanager
-    def _all_or_nothing(self) -> Iterator["ContextDiffusionClassifier"]:
-        """A draft of the estimator, whose attributes it takes in one step if the block succeeds."""
-        draft = object.__new__(type(self))
-        draft.__dict__ = dict(self.__dict__)
-        yield draft
-        self.__dict__ = draft.__dict__
-
-    def _adopt(self, request: Request, result: PropagationResult) -> None:
+    def _adopt(self, request: Request, result: Result) -> None:
         self._request, self._result, self.classes_ = request, result, request.classes.copy()
+        parts, points = list(zip(request.parts(), parts_of(result), strict=True)), self._points
         self.n_iter_ = max(result.num_iterations, 1)
-        self.feature_weight_ = float(result.feature_weight[0])
-        state = {} if result.class_model is None else result.class_model.state_dict()
-        self._class_model = {name: value.cpu().numpy() for name, value in state.items()}
-        believed, point = result.mask.cpu().numpy(), self._points.of_row
-        scores = result.scores.cpu().numpy()
-        self._scores = of_further_copies(scores, believed, self._points, request, self._graph)
+        self.feature_weight_ = max(float(found.feature_weight[0]) for _, found in parts)
+        self._class_models = states_of([found.class_model for _, found in parts])
+        self._scores = np.hstack([scores_of_points(*part, points, self._graph) for part in parts])
         self._calibrated, self._kept_scorer = True, None
-        scores = self._scorer()(point, self.X_)
-        # Each row keeps its own label, whatever its copies have.
-        kept = request.given & ((point < 0) | believed[point])
-        scores[kept] = 0
-        scores[kept, request.codes[kept]] = 1
-        self.label_distributions_ = scores
-        self.transduction_ = targets.decode(scores, self.classes_)
+        scores = self._of_rows(points.of_row, self.X_)
+        for part, own in zip(parts, np.hsplit(scores, len(parts)), strict=True):
+            with_own_labels(*part, points, out=own)
+        self.label_distributions_, self.transduction_ = self._results(scores)
         if not result.converged:
             message = f"The solver did not converge in {self.max_iter} iterations"
             warn(f"{message}; raise 'max_iter' or 'tol'", StoppedEarlyWarning)
+        if request.is_tags:
+            tagging.warn_of_tags_without_a_no(request)
         self._scorer().warn_of_rows_without_class(self.X_, scores)
 
-    def _new_rows(self, X: Any) -> Any:
-        check_is_fitted(self)
-        X = as_container(X)
-        if self._schema is not None and len(X.shape) == 2 and X.shape[0]:
-            validate_data(self, X, reset=False, skip_check_array=True)
-            return self._schema(X.toarray() if issparse(X) else X)
-        rows = read_new_rows(X, self._space is None, self)
-        validate_data(self, X, reset=False, skip_check_array=True)
-        return rows
+    def _has_tags(self) -> bool:
+        return self._request is not None and self._request.is_tags
+
+    def _score_new(self, X: Any) -> np.ndarray:
+        rows = self._new_rows(X)
+        check_scores(rows.shape[0], self._scores.shape[1], 0, itemsize=8, arrays=4)
+        scores = self._of_rows(self._scorer().find(rows), rows)
+        self._scorer().warn_of_rows_without_class(rows, scores)
+        return scores
+
+    def _of_rows(self, point: np.ndarray, rows: Any) -> np.ndarray:
+        scores = self._scorer()(point, rows)
+        return tagging.never_certain(scores, self._request) if self._has_tags() else scores
+
+    def _results(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The probabilities and the labels, as the user sees them."""
+        if self._has_tags():
+            return tagging.decode(scores, self._tag_dtype)
+        return scores, targets.decode(scores, self.classes_)
 
     def _scorer(self) -> Scorer:
         if self._kept_scorer is None or self._kept_scorer.device != self.device:
-            fitted = self._space, self._points, self._scores, self._class_model
+            fitted = self._space, self._points, self._scores, self._class_models
             self._kept_scorer = Scorer(*fitted, self.device)
         return self._kept_scorer
 
-    def _resume(self) -> tuple[Solver, Request]:
+    def _last_request(self) -> Request:
         check_is_fitted(self)
         if self._request is None:
-            raise AttributeError(_NOT_KEPT.format("which rows had a label"))
-        if self._solver is None:
-            self._solver = Solver(self._graph, self._space, self.X_.dtype, self.device)
-        return self._solver, self._request
+            raise AttributeError(NOT_KEPT.format("which rows had a label"))
+        return self._request
 
-    def _loop(self) -> Loop:
-        solver, request = self._resume()
-        result = self._result = self._result or solver.solve(request, self._points)
-        return Loop(self.X_, self.label_distributions_, self._scorer(), request, result, solver.x)
+    def _kept_solver(self) -> Solver:
+        self._solver = self._solver or Solver(self._graph, self._space, self.X_.dtype, self.device)
+        return self._solver
+
+    def _last_result(self) -> Result:
+        request = self._last_request()
+        self._result = self._result or self._kept_solver().solve(request, self._points)
+        return self._result
+
+    def _loop(self, part: int = 0) -> Loop:
+        """That of the classes, or of one tag."""
+        result, request = parts_of(self._last_result())[part], self._request.parts()[part]
+        scores, scorer = self.label_distributions_, self._scorer()
+        if self._has_tags():
+            scores = self.transduction_[:, part, None] == np.arange(2)
+            scorer = replace(scorer, scores=self._scores[:, 2 * part : 2 * part + 2])
+        return Loop(self.X_, scores, scorer, request, result, self._kept_solver().x)

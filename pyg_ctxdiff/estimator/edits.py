@@ -22,15 +22,18 @@ def read_row_numbers(name: str, rows: Any, count: int) -> np.ndarray:
 
 
 def edit(
-    classes: np.ndarray, codes: np.ndarray, rows: Any, labels: Any
+    classes: np.ndarray, codes: np.ndarray, rows: Any, labels: Any, keep_classes: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The classes and each row's place among them, after `rows` got `labels`."""
+    """The classes and each row's place among them, after `rows` got `labels`.
+
+    A class that is left without a label goes, unless the classes are to be kept.
+    """
     rows = read_row_numbers("rows", rows, len(codes))
     if isinstance(labels, str) or not hasattr(labels, "__len__") or getattr(labels, "ndim", 1) == 0:
         labels = [labels] * len(rows)
     if len(labels) != len(rows):
         raise ValueError(f"there are {len(rows)} 'rows', but {len(labels)} 'labels'")
-    labels, old = read_targets(labels, classes, "labels"), classes.tolist()
+    labels, old = read_targets(labels, classes.tolist(), "labels"), classes.tolist()
     given = [_like(old[0], label) for label in labels if label is not None]
     every = sorted({*old, *given})
     place = {label: number for number, label in enumerate(every)}
@@ -41,6 +44,8 @@ def edit(
     codes[rows] = new
     if (overruled := codes[rows] != new).any():
         raise ValueError(f"row {rows[overruled][0]} is given twice, with two labels")
+    if keep_classes:
+        return as_classes(every, classes.dtype), codes
     if (codes < 0).all():
         raise ValueError("that would withdraw every label")
     used, codes[codes >= 0] = np.unique(codes[codes >= 0], return_inverse=True)

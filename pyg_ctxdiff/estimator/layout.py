@@ -10,9 +10,9 @@ from scipy.sparse import csr_array
 from pyg_ctxdiff._checks import check_choice, check_count, check_size
 from pyg_ctxdiff.estimator import batches
 from pyg_ctxdiff.estimator.copies import near_copies
+from pyg_ctxdiff.estimator.links import Links
 from pyg_ctxdiff.estimator.metrics import METRICS, fit_metric
 from pyg_ctxdiff.estimator.mistakes import check_are_affinities
-from pyg_ctxdiff.estimator.neighbors import search
 from pyg_ctxdiff.estimator.points import (
     Points,
     as_tensor,
@@ -20,26 +20,25 @@ from pyg_ctxdiff.estimator.points import (
     find_points,
     fingerprints,
 )
-from pyg_ctxdiff.estimator.solver import Request
+from pyg_ctxdiff.estimator.request import Request
 from pyg_ctxdiff.estimator.space import Space
 from pyg_ctxdiff.estimator.tables.metric import TableMetric
 from pyg_ctxdiff.estimator.tables.relevance import weigh
 from pyg_ctxdiff.exceptions import warn_unused
 
 _ROWS_PER_CLASS = 60  # With fewer, a wider neighbourhood would reach into other classes.
-_ACROSS = 0.3  # The weight of the edges that join like numbers across categories.
-_FAINT = 0.5  # What two categories lie apart for those, in distances to the farthest neighbour.
 
 
 class Placement(NamedTuple):
     """The points, what places new rows among them, and their symmetric affinities.
 
-    `space` is None if the rows are affinities.
+    `space` and `links` are None if the rows are affinities.
     """
 
     points: Points
     space: Space | None
     graph: csr_array
+    links: Links | None = None
 
 
 @dataclass(frozen=True)
@@ -76,7 +75,7 @@ class Layout:
             return Placement(points, None, csr_array((0, 0)))
 
         aligned = batches.Alignment(metric, X, metric(X))
-        if self.align and not metric.sparse and name != "root":
+        if self.align and not metric.sparse and name != "root" and not request.is_tags:
             aligned = batches.align(aligned, codes, fit, device)
         metric, X, x, shift, apart = aligned
 
@@ -84,10 +83,13 @@ class Layout:
         kept = np.arange(len(codes))
         if isinstance(metric, TableMetric):
             points, kept = points.merged((traits := metric.traits(X)).keys())
-            labels = request.pooled(points)[0]
-            totals = (request.weight, request.weight * request.given)
-            copies = np.stack([np.bincount(points.of_row[counted], w[counted]) for w in totals])
-            weights = weigh(traits := traits.of(kept), labels, copies, metric, shift is None)
+            copies = np.bincount(points.of_row[counted], request.weight[counted])
+            labelled = np.bincount(
+                points.of_row[counted], (request.weight * request.given)[counted]
+            )
+            counts = copies, np.where(labelled > 0, labelled, copies)
+            evidence, traits = request.evidence(points), traits.of(kept)
+            weights = weigh(traits, evidence, counts, metric, shift is None)
             metric = replace(metric, weights=weights)
             x = metric.points(traits)
         elif metric.name == "cosine":
@@ -102,16 +104,10 @@ class Layout:
             space = replace(space, points=space.points[first], scales=scales)
             neighbors = space.neighbors(None, device)
 
-        affinities = neighbors.affinities(scales)
-        if isinstance(metric, TableMetric) and (jump := metric.largest_jump()):
-            # Each mix of categories would be an island.
-            step = float(neighbors.sqdist[:, -1:].sqrt().median().nan_to_num())
-            faint = metric.points(metric.traits(X[kept]), min(_FAINT * step / jump, 1))
-            across = search(as_tensor(faint, device), None, scales[0])
-            affinities += _ACROSS * across.affinities(scales[:1])
-        if apart:
-            affinities += batches.bridges(space, request.codes_of(points) >= 0, device)
-        return Placement(points, space, (affinities + affinities.T) / 2)
+        of_points = X[kept] if isinstance(metric, TableMetric) else None
+        links = Links.of(neighbors, space, of_points, apart, len(counted), device)
+        graph = links.graph(space, request.codes_of(points) >= 0, device)
+        return Placement(points, space, graph, links)
 
     def _scales(self, metric: str, count: int, num_classes: int) -> tuple[int, ...]:
         """The one or two numbers of neighbours, for so many points."""

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from pyg_ctxdiff.estimator.neighbors import search
 from pyg_ctxdiff.estimator.points import as_dense, as_tensor
+from pyg_ctxdiff.estimator.request import Request
 from pyg_ctxdiff.estimator.scoring import Scorer
-from pyg_ctxdiff.estimator.solver import Request
 from pyg_ctxdiff.estimator.tables.metric import TableMetric
 from pyg_ctxdiff.models import PropagationResult
 
@@ -19,7 +19,7 @@ _MOST_NOVEL = 100.0  # As in `PropagationResult.novelty`.
 
 @dataclass(frozen=True)
 class Loop:
-    """A fitted estimator's last result.
+    """A fitted estimator's last result, or that of one of its tags.
 
     Attributes:
         rows: The fitted rows.
@@ -38,7 +38,7 @@ class Loop:
         """The chance of each row's class under the `result`, for `scores` from elsewhere."""
         of_points = self.result.scores.cpu().numpy()
         point = self.scorer.points.of_row
-        out = replace(self.scorer, scores=of_points, class_model={})(point, self.rows)
+        out = replace(self.scorer, scores=of_points, class_models=[{}])(point, self.rows)
         out = out[np.arange(len(out)), self.scores.argmax(1)] * self.scores.any(1)
         return np.where(self.request.given & (point < 0), 1, out)
 
@@ -49,10 +49,6 @@ class Loop:
         posterior = self.result.probabilities.cpu().numpy()
         out[checked] = posterior[point[checked], self.request.codes[checked]]
         return out
-
-    def suggest(self, n: int) -> np.ndarray:
-        chosen = self.scorer.points.rows[self.result.suggest(n).cpu().numpy()]
-        return fill_up(chosen, self.request.codes < 0, n)
 
     def explain(self, row: int) -> tuple[np.ndarray, np.ndarray]:
         request, of_row, best = self.request, self.scorer.points.of_row, self.scores[row].argmax()
@@ -65,6 +61,8 @@ class Loop:
             ties = self.scorer.place(self.rows[[row]])[1].toarray()[0]
             point = (ties * self.scorer.scores[:, best]).argmax()
         nodes, shares = (part.cpu().numpy() for part in self.result.explain(int(point)))
+        if len(nodes) == 0:  # Its class has only guesses.
+            return np.empty(0, int), np.empty(0)
         of_points = np.bincount(nodes, shares, len(self.scorer.scores))
         # The copies of a point divide its share.
         rows = np.flatnonzero(request.given & np.isin(of_row, nodes) & (request.codes == best))

@@ -34,21 +34,23 @@ class Neighbors(NamedTuple):
         values, *ends = (t[kept].numpy() for t in (weight, target.int(), self.points.int()))
         return csr_array((values, tuple(ends)), shape=(len(rows), self.num_points))
 
+    def without_own(self, first: int) -> "Neighbors":
+        """One neighbour fewer, if the queries are the points from the `first` on."""
+        count, k = self.points.shape
+        own = self.points == torch.arange(first, first + count, device="cpu")[:, None]
+        own[:, -1] |= ~own.any(1)  # Among points that coincide, it need not come first, or at all.
+        index, sqdist = (t[~own].view(count, k - 1) for t in self[:2])
+        return self._replace(points=index, sqdist=sqdist)
+
 
 def search(points: Tensor, queries: Tensor | None, k: int, angular: bool = False) -> Neighbors:
     """Without `queries`, each point's nearest other points.
 
     If `angular`, sparse points have length 1, and two that share no column are unrelated.
     """
-    count = len(points if queries is None else queries)
-    index, sqdist = (
-        torch.from_numpy(t).view(count, -1)
-        for t in _knn(points, points if queries is None else queries, k + (queries is None))
-    )
-    if queries is None:  # Among points that coincide, it need not come first, or at all.
-        own = index == torch.arange(count, device="cpu")[:, None]
-        own[:, -1] |= ~own.any(1)
-        index, sqdist = (t[~own].view(count, t.size(1) - 1) for t in (index, sqdist))
+    if queries is None:
+        return search(points, points, k + 1, angular).without_own(0)
+    index, sqdist = (torch.from_numpy(t).view(len(queries), -1) for t in _knn(points, queries, k))
     return Neighbors(
         index, sqdist, len(points), 2 - 1e-5 if angular and points.is_sparse else torch.inf
     )

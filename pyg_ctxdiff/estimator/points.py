@@ -31,6 +31,20 @@ class Points(NamedTuple):
         place = look_up(keys, self.keys, order)
         return place if self.of_key is None else np.where(place < 0, -1, self.of_key[place])
 
+    def extended(self, keys: np.ndarray, counted: np.ndarray) -> tuple["Points", np.ndarray]:
+        """After more rows, with these fingerprints; and those of them that became points."""
+        known = self.find(keys, self.keys.argsort())
+        new, count = find_points(keys, counted & (known < 0)), len(self.rows)
+        of_row = np.where(new.of_row < 0, known, count + new.of_row)
+        numbers = count + np.arange(len(new.rows))
+        points = Points(
+            np.append(self.rows, len(self.of_row) + new.rows),
+            np.append(self.of_row, of_row),
+            np.append(self.keys, new.keys),
+            None if self.of_key is None else np.append(self.of_key, numbers),
+        )
+        return points, new.rows
+
     def merged(self, group: np.ndarray) -> tuple["Points", np.ndarray]:
         """One point for each value in `group` `[n]`, in their order; and the old ones that stay."""
         _, first, new = np.unique(group, return_index=True, return_inverse=True)
@@ -89,7 +103,7 @@ def pool_labels(
     table = csr_array((weight[given] / weight.max(), (points.of_row[given], codes[given])), shape)
     total = table.sum(1)
     if not total.any():
-        raise ValueError("'y' labels only rows that are empty, or whose 'sample_weight' is 0")
+        return np.zeros(shape, np.float32), np.ones(len(total))
     table.data /= np.repeat(total, np.diff(table.indptr))
     relative = (total / np.median(total[total > 0])).clip(min=1e-6)
     return table.astype(np.float32).toarray(), np.where(

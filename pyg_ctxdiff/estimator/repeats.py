@@ -5,21 +5,32 @@ from scipy.sparse import csr_array
 from scipy.special import gammaln, softmax
 
 from pyg_ctxdiff.estimator.points import Points
-from pyg_ctxdiff.estimator.solver import Request
+from pyg_ctxdiff.estimator.request import Request
+from pyg_ctxdiff.models import PropagationResult
 
 _DOUBTS = np.geomspace(0.003, 30, 25)[:, None]
 _VAGUENESS = 1.5  # The deviation of the prior on the doubt's logarithm.
 
 
-def of_further_copies(
-    scores: np.ndarray, believed: np.ndarray, points: Points, request: Request, graph: csr_array
+def with_own_labels(
+    request: Request, result: PropagationResult, points: Points, out: np.ndarray
+) -> None:
+    """Give each row its own label, whatever its copies have, unless that was set aside."""
+    kept = request.given & ((points.of_row < 0) | result.mask.cpu().numpy()[points.of_row])
+    out[kept] = 0
+    out[kept, request.codes[kept]] = 1
+
+
+def scores_of_points(
+    request: Request, result: PropagationResult, points: Points, graph: csr_array
 ) -> np.ndarray:
-    """The points' `scores`, with the chances of one more copy at those whose label is `believed`.
+    """Those of the result, with the chances of one more copy at the points that have a label.
 
     Equal rows can differ in class, as they do among a few coarse columns. So a point's classes
     follow a Dirichlet distribution about its neighbours' mean, which counts as a number of labels:
     the doubt. That is fitted to how often labelled copies agree, and is 0 if no row repeats.
     """
+    scores, believed = result.scores.cpu().numpy(), result.mask.cpu().numpy()
     counted = (points.of_row >= 0) & (request.weight > 0)
     copies = request.weight / min(request.weight[counted].max(), 1)
     if (repeated := 1 - len(scores) / copies[counted].clip(min=1).sum()) <= 0:

@@ -22,13 +22,15 @@ class Scorer:
 
     Attributes:
         space: None if rows are affinities.
-        class_model: The state of a `ClassModel`. Without one, the neighbours vote.
+        scores: `[n, C]`; for tags, those of no and yes for each in turn.
+        class_models: The state of a `ClassModel`, or one for each tag. Where it is empty, the
+            neighbours vote.
     """
 
     space: Space | None
     points: Points
     scores: np.ndarray
-    class_model: dict[str, np.ndarray]
+    class_models: list[dict[str, np.ndarray]]
     device: Any
 
     def __call__(self, point: np.ndarray, rows: Any) -> np.ndarray:
@@ -73,19 +75,44 @@ class Scorer:
         return self.points.keys.argsort()
 
     @cached_property
-    def _model(self) -> ClassModel:
-        return ClassModel({k: as_tensor(v, self.device) for k, v in self.class_model.items()})
+    def _models(self) -> list[ClassModel | None]:
+        return [
+            ClassModel({name: as_tensor(values, self.device) for name, values in state.items()})
+            if state and "anchors" not in state
+            else None
+            for state in self.class_models
+        ]
 
     def _extend(self, rows: Any) -> np.ndarray:
         x, affinities = self.place(rows)
+        parts = zip(
+            np.hsplit(self.scores, len(self._models)), self.class_models, self._models, strict=True
+        )
+        return np.hstack([self._score(x, affinities, *part) for part in parts])
+
+    def _score(
+        self,
+        x: Any,
+        affinities: csr_array,
+        scores: np.ndarray,
+        state: dict,
+        model: ClassModel | None,
+    ) -> np.ndarray:
         total = affinities.sum(1)[:, None]
-        votes = affinities.astype(self.scores.dtype) @ self.scores / np.where(total > 0, total, 1)
+        votes = affinities.astype(scores.dtype) @ scores / np.where(total > 0, total, 1)
         reached = votes.sum(1, keepdims=True)
-        if "anchors" in self.class_model:
-            return former_scores(self.class_model, x, affinities, votes) * (reached > 0)
-        if not self.class_model:
+        if "anchors" in state:
+            return former_scores(state, x, affinities, votes) * (reached > 0)
+        if model is None:
             return votes * (reached > 0.5) / reached.clip(min=0.5)
-        edges, scores = as_edges(affinities, self.device), as_tensor(self.scores, self.device)
         x = torch.zeros(len(votes), 1, device=self.device) if x is None else x
-        found = self._model(x, *edges, scores).cpu().numpy()
-        return found * (reached > (0 if self.class_model["feature_weight"] else 0.5))
+        found = model(x, *as_edges(affinities, self.device), as_tensor(scores, self.device))
+        return found.cpu().numpy() * (reached > (0 if state["feature_weight"] else 0.5))
+
+
+def states_of(models: list[ClassModel | None]) -> list[dict[str, np.ndarray]]:
+    """As arrays. What the models of several tags share stays one array, also in a pickle."""
+    states = [{} if model is None else model.state_dict() for model in models]
+    tensors = {id(values): values for state in states for values in state.values()}
+    arrays = {key: values.cpu().numpy() for key, values in tensors.items()}
+    return [{name: arrays[id(values)] for name, values in state.items()} for state in states]

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 from scipy.sparse import csr_array, issparse
 from torch import Tensor
 
@@ -38,6 +39,20 @@ class Space:
         queries = None if queries is None else as_tensor(queries, device)
         points, angular = as_tensor(self.points, device), self.metric.name == "cosine"
         return search(points, queries, max(self.scales), angular)
+
+    def extended(self, old: Neighbors, device: Any) -> Neighbors:
+        """The points' own neighbours, from those that the first points have among themselves."""
+        first, k, angular = old.num_points, max(self.scales), self.metric.name == "cosine"
+        parts = self.points, self.points[:first], self.points[first:]
+        every, earlier, new = (as_tensor(points, device) for points in parts)
+        of_new = search(every, new, k + 1, angular).without_own(first)
+        among_new = search(new, earlier, k, angular)
+        sqdist, order = torch.cat([old.sqdist, among_new.sqdist], 1).sort(stable=True)
+        index = torch.cat([old.points, among_new.points + first], 1).gather(1, order[:, :k])
+        return of_new._replace(
+            points=torch.cat([index, of_new.points]),
+            sqdist=torch.cat([sqdist[:, :k], of_new.sqdist]),
+        )
 
     def place(self, X: Any, device: Any) -> tuple[Tensor, csr_array]:
         """New rows after the metric, and their affinities to the points."""

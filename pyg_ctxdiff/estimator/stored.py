@@ -4,24 +4,37 @@ from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
 import numpy as np
+import torch
 from scipy.sparse import csr_array
 from scipy.special import softmax
 from sklearn.preprocessing import normalize
 
+from pyg_ctxdiff.estimator.links import Links
 from pyg_ctxdiff.estimator.metrics import Metric
+from pyg_ctxdiff.estimator.neighbors import Neighbors
+from pyg_ctxdiff.estimator.numbers.blend import NumberModel
+from pyg_ctxdiff.estimator.numbers.inputs import View
+from pyg_ctxdiff.estimator.numbers.process import Process
+from pyg_ctxdiff.estimator.numbers.trees import Trees
 from pyg_ctxdiff.estimator.points import Points, as_tensor
-from pyg_ctxdiff.estimator.solver import Request
+from pyg_ctxdiff.estimator.request import Request
 from pyg_ctxdiff.estimator.space import Space
 from pyg_ctxdiff.estimator.tables.columns import Dummies
 from pyg_ctxdiff.estimator.tables.metric import Category, TableMetric
 from pyg_ctxdiff.estimator.tables.schema import Schema
 
-VERSION = 5
+VERSION = 6
 # The fitted parts, under the names that a pickle knows them by.
 _PARTS: dict[str, Any] = {
     "category": Category,
     "dummies": Dummies,
+    "links": Links,
     "metric": Metric,
+    "neighbors": Neighbors,
+    "number model": NumberModel,
+    "process": Process,
+    "trees": Trees,
+    "view": View,
     "points": Points,
     "request": Request,
     "schema": Schema,
@@ -41,7 +54,7 @@ def unpack(state: dict[str, Any]) -> dict[str, Any]:
     version = state.pop("_format", 1)
     if version > VERSION:
         raise ValueError("this estimator was pickled by a later version of pyg_ctxdiff; upgrade it")
-    steps = _from_version_1, _from_version_2, _from_version_3, _from_version_4
+    steps = _from_version_1, _from_version_2, _from_version_3, _from_version_4, _from_version_5
     for step in steps[version - 1 :]:
         state = step(state)
     return state
@@ -69,6 +82,8 @@ def former_scores(
 def _pack(value: Any) -> Any:
     if type(value) is list:
         return [*map(_pack, value)]
+    if type(value) is torch.Tensor:
+        return {"_part": "tensor", "values": value.numpy()}
     part = next((name for name, kind in _PARTS.items() if type(value) is kind), None)
     if part is None:
         return value
@@ -81,7 +96,16 @@ def _unpack(value: Any) -> Any:
         return [*map(_unpack, value)]
     if type(value) is not dict or "_part" not in value:
         return value
+    if value["_part"] == "tensor":
+        return torch.tensor(value["values"], device="cpu")
     return _PARTS[value["_part"]](**{k: _unpack(v) for k, v in value.items() if k != "_part"})
+
+
+def _from_version_5(state: dict[str, Any]) -> dict[str, Any]:
+    """That knew no tags, and did not keep the lists of neighbours."""
+    if "X_" in state:
+        state |= {"_class_models": [state.pop("_class_model")], "_links": None}
+    return state | {"class_embeddings": None}
 
 
 def _from_version_4(state: dict[str, Any]) -> dict[str, Any]:

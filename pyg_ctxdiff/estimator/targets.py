@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_array, check_non_negative, column_or_
 from pyg_ctxdiff._labels import read_labels
 
 
-def read_targets(y: Any, classes: np.ndarray | None = None, name: str = "y") -> list[Any]:
+def read_targets(y: Any, classes: list[Any] | None = None, name: str = "y") -> list[Any]:
     """Each row's label, or None."""
     if y is None:
         raise ValueError("This classifier requires y to be passed, but the target y is None")
@@ -19,7 +19,7 @@ def read_targets(y: Any, classes: np.ndarray | None = None, name: str = "y") -> 
         y = np.asarray(y)
     if len(shape := tuple(getattr(y, "shape", ()))) > 1:
         column_or_1d(np.empty(shape), warn=True)  # For scikit-learn's own warning, or its error.
-    return read_labels(name, y, None if classes is None else classes.tolist())
+    return read_labels(name, y, classes)
 
 
 def encode(y: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -28,18 +28,27 @@ def encode(y: Any) -> tuple[np.ndarray, np.ndarray]:
     distinct = set(labels) - {None}
     if not distinct:
         raise ValueError("'y' marks no row as labelled")
+    classes = sort_classes(distinct, getattr(y, "dtype", None))
+    return classes, places(labels, classes)
+
+
+def sort_classes(distinct: set[Any], dtype: Any) -> np.ndarray:
     if len({isinstance(label, str) for label in distinct}) > 1:
         raise ValueError("'y' mixes strings with other labels")
     if any(isinstance(label, complex) for label in distinct):
         raise ValueError("'y' holds complex numbers, which are no classes")
-    ordered = sorted(distinct)
-    classes = as_classes(ordered, getattr(y, "dtype", None))
+    classes = as_classes(sorted(distinct), dtype)
     if classes.dtype.kind == "f" and np.isinf(classes).any():
         raise ValueError("Input y contains infinity")
     if classes.dtype.kind not in "iuOU":  # It would also warn of one label a class.
         check_classification_targets(classes)
-    place = {label: number for number, label in enumerate(ordered)}
-    return classes, np.array([place.get(label, -1) for label in labels])
+    return classes
+
+
+def places(labels: list[Any], classes: np.ndarray) -> np.ndarray:
+    """Each label's place among the classes, or -1."""
+    place = {label: number for number, label in enumerate(classes.tolist())}
+    return np.array([place.get(label, -1) for label in labels], int)
 
 
 def as_classes(labels: list[Any], dtype: Any) -> np.ndarray:
@@ -71,7 +80,7 @@ def decode(scores: np.ndarray, classes: np.ndarray) -> np.ndarray:
     return marked[np.where(reached, best, -1)]
 
 
-def read_weight(sample_weight: Any, count: int) -> np.ndarray:
+def read_weight(sample_weight: Any, count: int, may_be_zero: bool = False) -> np.ndarray:
     if sample_weight is None:
         return np.ones(count)
     weight = check_array(
@@ -80,6 +89,6 @@ def read_weight(sample_weight: Any, count: int) -> np.ndarray:
     if weight.shape != (count,):
         raise ValueError(f"'sample_weight' must have shape ({count},) (got {weight.shape})")
     check_non_negative(weight, "'sample_weight'")
-    if not weight.any():
+    if not (weight.any() or may_be_zero):
         raise ValueError("'sample_weight' must hold at least one weight that is not zero")
     return weight

@@ -60,7 +60,7 @@ class Labels(NamedTuple):
         return self._replace(rows=rows[:, :-1].contiguous(), classes=classes)
 
 
-def as_tensor(y: Any, has_mask: bool, device: torch.device | None = None) -> Any:
+def as_tensor(y: Any, has_mask: bool, device: torch.device | None = None, name: str = "y") -> Any:
     """Class numbers from any column, as a tensor with -1 for no label. Anything else is left.
 
     With a mask, a tensor of integers marks nothing by its values.
@@ -77,11 +77,11 @@ def as_tensor(y: Any, has_mask: bool, device: torch.device | None = None) -> Any
         or len(getattr(y, "shape", ())) > 1
     ):
         return y
-    labels = _labels.read_labels("y", y, classes=())
+    labels = _labels.read_labels(name, y, classes=())
     for label in set(labels) - {None}:
         if not (isinstance(label, int | float) and abs(label) < 2**63 and label % 1 == 0):
             raise TypeError(
-                f"'y' must hold integers, which number the classes from 0 (got {label!r})"
+                f"'{name}' must hold integers, which number the classes from 0 (got {label!r})"
             )
     numbers = [-1 if label is None else int(label) for label in labels]
     return torch.tensor(numbers, dtype=torch.long, device=device)
@@ -94,10 +94,11 @@ def read_labels(
     required: bool = True,
     arrays: int = 4,
     itemsize: int = 4,
+    name: str = "y",
 ) -> Labels:
     """The call will hold so many `arrays` of scores at its peak, with numbers of this size."""
-    y = as_tensor(y, mask is not None)
-    check_tensor("y", y)
+    y = as_tensor(y, mask is not None, name=name)
+    check_tensor(name, y)
     if y.dim() == 2 and y.size(1) == 1 and num_classes != 1:
         y = y[:, 0]
     if y.dim() not in (1, 2):
@@ -106,7 +107,7 @@ def read_labels(
         num_classes = check_count("num_classes", num_classes)
 
     if y.dim() == 1:
-        y = check_integers("y", y.long() if y.dtype == torch.bool else y)
+        y = check_integers(name, y.long() if y.dtype == torch.bool else y)
     known = y >= 0 if y.dim() == 1 else (y != 0).any(1)
     nodes = known.nonzero()[:, 0] if mask is None else read_mask("mask", mask, y).unique()
     if required and len(nodes) == 0 and len(y) > 0:
@@ -120,7 +121,13 @@ def read_labels(
             raise ValueError(f"'y' has {y.size(1)} columns, but 'num_classes' is {num_classes}")
         check_scores(len(y), y.size(1), len(nodes), itemsize, arrays)
         labels = y.new_zeros(y.shape).index_put_((nodes,), y[nodes])
-        require_range(labels, 0, "'y' has a negative, NaN or infinite value in row {}")
+        hint = "for tags, set multilabel=True"
+        require_range(labels, 0, f"'y' has a negative, NaN or infinite value in row {{}}; {hint}")
+        if (several := (labels == 1).sum(1) > 1).any() and ((labels == 0) | (labels == 1)).all():
+            raise ValueError(
+                f"'y' has several ones in row {int(several.nonzero()[0, 0])}; {hint}. If a node is "
+                "of just one of those classes, divide each row by its sum"
+            )
         return Labels(
             nodes,
             y[nodes],
@@ -131,9 +138,11 @@ def read_labels(
 
     needed = int(y[nodes].max()) + 1 if len(nodes) else 0
     if num_classes is not None and needed > num_classes:
-        raise ValueError(f"'y' holds the class {needed - 1}, but 'num_classes' is {num_classes}")
+        raise ValueError(
+            f"'{name}' holds the class {needed - 1}, but 'num_classes' is {num_classes}"
+        )
     if num_classes is None and needed > max(len(y), MOST_UNUSED):
-        raise ValueError(f"'y' holds the class {needed - 1}; number the classes from 0")
+        raise ValueError(f"'{name}' holds the class {needed - 1}; number the classes from 0")
     count = num_classes or needed
     classes = y[nodes].unique()
     check_scores(len(y), len(classes), len(nodes), itemsize, arrays)

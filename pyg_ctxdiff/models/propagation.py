@@ -1,7 +1,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,11 +14,17 @@ from tqdm import tqdm
 
 from pyg_ctxdiff._checks import check_choice, check_count, check_data, check_positive, check_share
 from pyg_ctxdiff._foreign import split_like
-from pyg_ctxdiff.exceptions import ConvergenceWarning, UnreachedWarning, warn, warn_unused
+from pyg_ctxdiff.exceptions import (
+    ConvergenceWarning,
+    InputWarning,
+    UnreachedWarning,
+    warn,
+    warn_unused,
+)
 from pyg_ctxdiff.graph.adjacency import Adjacency, prepare_for
 from pyg_ctxdiff.graph.groups import Groups
 from pyg_ctxdiff.graph.halo import reduced
-from pyg_ctxdiff.models.label_propagation import paper, run
+from pyg_ctxdiff.models.label_propagation import paper, run, tags
 from pyg_ctxdiff.models.label_propagation.flow import Flow
 from pyg_ctxdiff.models.label_propagation.inputs import Inputs, features_of, from_data, read_inputs
 from pyg_ctxdiff.models.label_propagation.method import Beliefs, label_each
@@ -27,7 +34,8 @@ from pyg_ctxdiff.models.label_propagation.readout.network import trained
 from pyg_ctxdiff.models.label_propagation.run import Flowed, FlowState
 from pyg_ctxdiff.models.label_propagation.settings import PropagationSettings
 from pyg_ctxdiff.models.labeling.quality import believed
-from pyg_ctxdiff.models.labeling.result import Outcome, PropagationResult, earlier_outcome
+from pyg_ctxdiff.models.labeling.result import Outcome, PropagationResult
+from pyg_ctxdiff.models.labeling.tags import TagResult, earlier_outcome
 from pyg_ctxdiff.nn import ConsistentDiffusivity, Diffusivity
 from pyg_ctxdiff.nn.defaults import VersionedDefaults
 from pyg_ctxdiff.nn.diffusion.resolver import (
@@ -81,6 +89,9 @@ class ContextLabelPropagation(VersionedDefaults, Flux):
             how far to trust `x`. A number between mixes the two results.
         distrust: Set aside the labels that the others speak against, and give their nodes a class
             like any other. If there are any, the call takes twice as long.
+        multilabel: Read `y` as tags `[N, T]`: 1, 0, or NaN for unknown. A node may have any number
+            of them, and the result is the chance of each. The flow is solved for all tags at once,
+            and the read-out runs once for each.
         settings: The other constants of the flow.
         progress: Show a progress bar.
         fuse: Use compiled kernels that store no messages. With `False`, `message` is called.
@@ -104,6 +115,7 @@ class ContextLabelPropagation(VersionedDefaults, Flux):
         max_iter: int = 10_000,
         feature_weight: float | None = None,
         distrust: bool = False,
+        multilabel: bool = False,
         settings: PropagationSettings | None = None,
         progress: bool = False,
         fuse: bool = True,
@@ -120,7 +132,9 @@ class ContextLabelPropagation(VersionedDefaults, Flux):
         if feature_weight is not None:
             feature_weight = check_share("feature_weight", feature_weight, or_zero=True)
         self.feature_weight, self.distrust = feature_weight, distrust
-        self.settings = settings or PropagationSettings()
+        self.settings, self.multilabel = settings or PropagationSettings(), multilabel
+        if multilabel and method == "paper":
+            raise ValueError("multilabel=True needs the default method, not 'paper'")
         default_sigma, default_steps = _DEFAULTS[method]
         num_steps = default_steps if num_steps is None else num_steps
         chosen = sigma not in (None, "auto")
@@ -142,7 +156,7 @@ class ContextLabelPropagation(VersionedDefaults, Flux):
 
     def forward(
         self,
-        y: Tensor | Data,
+        y: Tensor | Data | None,
         edge_index: Adjacency | None = None,
         mask: Tensor | None = None,
         edge_weight: Tensor | None = None,
@@ -153,6 +167,7 @@ class ContextLabelPropagation(VersionedDefaults, Flux):
         class_prior: Tensor | Sequence[float] | None = None,
         x: Tensor | None = None,
         label_weight: Tensor | None = None,
+        y_soft: Tensor | None = None,
     ) -> Tensor:
         """Give the probability of each class at each node.
 
@@ -168,17 +183,21 @@ class ContextLabelPropagation(VersionedDefaults, Flux):
             num_classes: The number of classes C. By default, the largest label plus one.
             pos: The points that the graph was built on `[N, F]`, for `consistent`.
             class_prior: Known class sizes or proportions, `[C]` or `[graphs, C]`. The
-                probabilities then add up to them.
+                probabilities then add up to them. For tags, the share of nodes with each `[T]`.
             x: Features `[N, F]`, dense or sparse, to use as evidence. They also label the
                 nodes that no label reaches, unless those lie far out, and a class can then win in
                 a component that has no label of it.
             label_weight: What each node's label counts for `[N]`, against the other labels of its
                 class. An ordinary one counts 1.
+            y_soft: Another model's probabilities `[N, C]`, or its classes `[N]`. A row of zeros or
+                NaN, or -1, is no guess. Labels outweigh the guesses, and show how far to trust
+                them. With guesses, `y` may hold no label, or be `None`. For tags, it has the
+                shape of `y`.
 
         Returns:
             Probabilities `[N, C]`, or the scores of `"paper"`. A row sums to 1, or is zero where no
             label reaches; one warning counts such nodes. Labelled nodes keep their labels, unless
-            `distrust` is set.
+            `distrust` is set. For tags, the chance of each `[N, T]`.
         """
         return self.solve(
             y,
@@ -191,18 +210,22 @@ class ContextLabelPropagation(VersionedDefaults, Flux):
             class_prior=class_prior,
             x=x,
             label_weight=label_weight,
+            y_soft=y_soft,
             _keep=False,
         ).scores
 
     def predict(self, *args: Any, **kwargs: Any) -> Tensor:
-        """Return each node's class `[N]`, or -1 where no label reaches. Called like `forward`."""
+        """Return each node's class `[N]` or tags `[N, T]`, or -1 where no label reaches.
+
+        It is called like `forward`.
+        """
         return self.solve(*args, **kwargs, _keep=False).labels
 
     @torch.no_grad()
     @torch.compiler.disable
     def solve(
         self,
-        y: Tensor | Data,
+        y: Tensor | Data | None,
         edge_index: Adjacency | None = None,
         mask: Tensor | None = None,
         edge_weight: Tensor | None = None,
@@ -213,11 +236,12 @@ class ContextLabelPropagation(VersionedDefaults, Flux):
         class_prior: Tensor | Sequence[float] | None = None,
         x: Tensor | None = None,
         label_weight: Tensor | None = None,
-        init: PropagationResult | None = None,
+        y_soft: Tensor | None = None,
+        init: PropagationResult | TagResult | None = None,
         quiet: bool = False,
         _keep: bool = True,
-    ) -> PropagationResult:
-        """Like `forward`, but return all that the call found out.
+    ) -> Any:
+        """Like `forward`, but return all that it found: a `PropagationResult`, or a `TagResult`.
 
         Args:
             init: An earlier result on the same edges, to go on from after labels were added,
@@ -239,6 +263,8 @@ class ContextLabelPropagation(VersionedDefaults, Flux):
         if self.method == "paper":
             unused = {"x": x is not None, "label_weight": label_weight is not None}
             warn_unused("with method='paper'", **unused)
+        if y_soft is not None and (self.method == "paper" or not self.settings.read_out):
+            raise ValueError("'y_soft' needs the read-out, so not method='paper' or read_out=False")
         if self.method == "paper" or self.feature_weight == 0:
             x = None
         elif x is None and isinstance(y, Data) and self._defaults > 1:
@@ -253,7 +279,8 @@ class ContextLabelPropagation(VersionedDefaults, Flux):
             old, graphs = earlier.inputs, earlier.graphs
             given |= {"edge_index": old.graph, "edge_weight": old.weight, "batch": old.batch}
         given |= {"x": x, "num_classes": num_classes, "class_prior": class_prior}
-        inputs = read_inputs(**given, label_weight=label_weight)
+        given |= {"label_weight": label_weight, "y_soft": y_soft}
+        inputs, each = tags.read_tags(**given) if self.multilabel else (read_inputs(**given), None)
         inputs = inputs.on_one_process() if self.distrust else inputs
         state = None if earlier is None else earlier.state_for(inputs)
         if earlier is not None and graphs is not None:
@@ -261,15 +288,23 @@ class ContextLabelPropagation(VersionedDefaults, Flux):
         if self.consistent is not None and inputs.graph.num_nodes:
             pos = self.consistent._check(pos, inputs.weight, inputs.graph).clone()
         with torch.autocast(inputs.weight.device.type, enabled=False):
-            graphs = graphs or prepare_graphs(inputs)
+            graphs, inputs = graphs or prepare_graphs(inputs), inputs.without_x()
             if self.method == "paper" or self.feature_weight == 0:
                 graphs = [prepared._replace(features=None) for prepared in graphs]
-            first = last = self._run(inputs.without_x(), graphs, pos, state, _keep)
-            if self.distrust and not (kept := believed(first.inputs, first.posterior)).all():
-                last = self._run(first.inputs.keeping(kept), graphs, pos, None, False)
-            result = PropagationResult(first, last)
+            result: PropagationResult | TagResult
+            if each is None:
+                result = self._result(inputs, graphs, pos, [self._flow(inputs, pos, state, _keep)])
+            else:
+                each, make_flow = (
+                    [own.like(inputs) for own in each],
+                    partial(self._flow_on, pos=pos),
+                )
+                flows = tags.flow_together(inputs, each, make_flow, self._updates())
+                found = [self._result(own, graphs, pos, [next(flows)]) for own in each]
+                result = TagResult(inputs, found)
         if not quiet:
             self._warn(result, inputs)
+            tags.warn_of_tags_without_a_no(each or [])
         return result
 
     def annotate(self, data: Data, **options: Any) -> Data:
@@ -296,21 +331,24 @@ class ContextLabelPropagation(VersionedDefaults, Flux):
             split_like(out, models)
         return out
 
-    def _run(
-        self,
-        inputs: Inputs,
-        graphs: list[Prepared],
-        pos: Tensor | None,
-        old: FlowState | None,
-        keep: bool,
-    ) -> Outcome:
-        """The flow, and then the read-out. Where only the first is asked for, the second waits."""
-        labels, flowed = inputs.labels, [self._flow(inputs, pos, old, keep)]
+    def _result(
+        self, inputs: Inputs, graphs: list[Prepared], pos: Tensor | None, flowed: list[Flowed]
+    ) -> PropagationResult:
+        first = last = self._outcome(inputs, graphs, flowed)
+        if self.distrust and not (kept := believed(inputs, first.posterior)).all():
+            inputs = inputs.keeping(kept)
+            last = self._outcome(inputs, graphs, [self._flow(inputs, pos, None)])
+        return PropagationResult(first, last)
+
+    def _outcome(self, inputs: Inputs, graphs: list[Prepared], flowed: list[Flowed]) -> Outcome:
+        """The read-out of a flow. Where only the flow is asked for, it waits."""
+        labels = inputs.labels
         state, weight = flowed[0].state, self.feature_weight or 1
-        network = trained(labels.rows.device, labels.rows.dtype, self.uses_kernels)
+        guessed = inputs.guesses is not None
+        network = trained(labels.rows.device, labels.rows.dtype, self.uses_kernels, guessed)
         scores = None
         as_stored = self._defaults == 1 and all(prepared.features is None for prepared in graphs)
-        if self.method == "paper" or not self.settings.read_out or as_stored:
+        if self.method == "paper" or not self.settings.read_out or (as_stored and not guessed):
             everyone = Groups(inputs.batch, inputs.num_graphs, inputs.graph.halo)
             scores = paper.scores_(flowed[0].votes.clone(), inputs.prior, everyone)
             scores[labels.nodes] = labels.rows
@@ -329,25 +367,33 @@ class ContextLabelPropagation(VersionedDefaults, Flux):
         if problem is None:
             votes = assemble(labels, settled, None, None)
             return Flowed(votes, votes, None)
-        part, found = problem.part, None
-        pos = None if pos is None or self.consistent is None else pos[part.nodes]
+        found = None
         if self.method == "paper":
-            found = self._paper(problem, pos)
+            found = self._paper(problem, self._positions(problem.part, pos))
         else:
-            prior = inputs.prior
-            prior = None if prior is None else prior[part.components.max(inputs.batch[part.nodes])]
-            diffusivity = self._bind(part, pos)
-            resting = diffusivity(labels.rows.new_zeros(len(part.nodes), len(labels.classes)))
-            flow = Flow(problem, prior, self.settings, self, self.tol, self.max_iter, resting)
+            prior = problem.of_components(inputs.prior, inputs.batch)
+            flow, diffusivity = self._flow_on(problem, pos, prior)
             if old is not None and self.consistent is None:
                 found = run.resume(flow, diffusivity, old)
             if found is None:
-                count = 0 if self.diffusivity is None else self.num_steps
-                found = run.start(
-                    flow, diffusivity, self._progress(range(count), count + 1, 1), keep
-                )
+                found = run.start(flow, diffusivity, self._updates(), keep)
         directions, votes = (assemble(labels, settled, problem, values) for values in found[:2])
         return Flowed(directions, votes, found.state)
+
+    def _flow_on(
+        self, problem: Problem, pos: Tensor | None, prior: Tensor | None = None
+    ) -> tuple[Flow, Callable[[Tensor], Tensor]]:
+        diffusivity = self._bind(problem.part, self._positions(problem.part, pos))
+        resting = diffusivity(problem.labels.new_zeros(len(problem.hops), len(problem.classes)))
+        flow = Flow(problem, prior, self.settings, self, self.tol, self.max_iter, resting)
+        return flow, diffusivity
+
+    def _positions(self, part: Part, pos: Tensor | None) -> Tensor | None:
+        return None if pos is None or self.consistent is None else pos[part.nodes]
+
+    def _updates(self) -> Iterator[int]:
+        count = 0 if self.diffusivity is None else self.num_steps
+        yield from self._progress(range(count), count + 1, 1)
 
     def _paper(self, problem: Problem, pos: Tensor | None) -> Flowed:
         part = problem.part
@@ -391,9 +437,18 @@ class ContextLabelPropagation(VersionedDefaults, Flux):
     def _progress(self, steps: Any, total: int, initial: int = 0) -> Any:
         return tqdm(steps, "Propagating labels", total, initial=initial, disable=not self.progress)
 
-    def _warn(self, result: PropagationResult, inputs: Inputs) -> None:
+    def _warn(self, result: PropagationResult | TagResult, inputs: Inputs) -> None:
         halo = inputs.graph.halo
         own = result.labels[: None if halo is None else halo.num_own]
+        own = own.amin(1) if own.dim() == 2 else own
+        rows = inputs.labels.rows
+        if (
+            len(rows) == len(own) > 1
+            and not self.multilabel
+            and (rows.amax(1) < 1).sum() > len(rows) / 2
+        ):
+            message = "'y' gives every node class weights, so none is left to label"
+            warn(f"{message}; pass a model's probabilities as 'y_soft'", InputWarning)
         counts = torch.stack([(own < 0).sum(), own.new_full((), len(own))])
         unreached, count = reduced(counts, halo).tolist()
         if not result.converged and self.method == "poisson":

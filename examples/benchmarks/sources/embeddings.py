@@ -1,7 +1,6 @@
 """Texts and images, through pretrained models from Hugging Face."""
 
 import csv
-import re
 
 import common
 import numpy as np
@@ -19,7 +18,8 @@ def save_sentences(path, texts, names):
     from sentence_transformers import SentenceTransformer
 
     x = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2").encode(list(texts))
-    np.savez(path, x=np.float16(x), y=np.unique(names, return_inverse=True)[1], text=texts)
+    classes, y = np.unique(names, return_inverse=True)
+    np.savez(path, x=np.float16(x), y=y, class_names=classes, text=texts)
 
 
 def banking77(folder):
@@ -56,24 +56,6 @@ def cifar25(folder):
         with torch.no_grad():
             parts.append(model((images - mean) / deviation).pooler_output)
     np.savez(folder / "cifar25_dinov2.npz", x=torch.cat(parts).half().numpy(), y=records[:, 1] // 4)
-
-
-def reuters(folder):
-    """3,000 random stories that have one topic, among the eight most frequent such topics."""
-    from sentence_transformers import SentenceTransformer
-
-    url = download.github("nltk/nltk_data", "packages/corpora/reuters.zip", "gh-pages")
-    source = download.archive(url) / "reuters"
-    lines = (line.split() for line in (source / "cats.txt").read_text().splitlines())
-    files, topics = np.array([line for line in lines if len(line) == 2]).T
-    names, counts = np.unique(topics, return_counts=True)
-    frequent = np.flatnonzero(np.isin(topics, names[counts.argsort()[-8:]]))
-    kept = np.random.default_rng(0).permutation(frequent)[:3000]
-    stories = ((source / name).read_text("latin-1") for name in files[kept])
-    model = SentenceTransformer("intfloat/e5-small-v2")
-    model.max_seq_length = 48
-    x = model.encode(["query: " + re.sub(r"\s+", " ", story) for story in stories])
-    np.savez(folder / "reuters_e5.npz", x=x, y=np.unique(topics[kept], return_inverse=True)[1])
 
 
 @torch.no_grad()

@@ -9,7 +9,7 @@ from sources import download
 
 ROWS = 2000
 E5, DISTILBERT = "intfloat/e5-small-v2", "distilbert/distilbert-base-uncased"
-MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+MINILM, MPNET = "sentence-transformers/all-MiniLM-L6-v2", "sentence-transformers/all-mpnet-base-v2"
 TOPICS = "art computers drugs education food law love medicine politics science sports startrek"
 
 
@@ -50,8 +50,7 @@ def fortunes(folder):
     for topic in TOPICS.split():
         entries = re.split(r"^%\n", (source / topic).read_text("utf-8"), flags=re.M)
         rows += [(" ".join(entry.split())[:300], topic) for entry in entries if entry.strip()]
-    encoder = "sentence-transformers/all-mpnet-base-v2"
-    save(folder / "fortunes_mpnet.npz", *zip(*rows, strict=True), encoder)
+    save(folder / "fortunes_mpnet.npz", *zip(*rows, strict=True), MPNET)
 
 
 def devices(folder):

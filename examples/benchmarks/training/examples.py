@@ -42,14 +42,14 @@ class Example(NamedTuple):
     def open(self):
         """The task, its evidence and facts, the true classes, and the same of the new rows."""
         edges, share, spaces = pickle.loads(self.ground)
-        labels, counts, prior, evidence, facts, truth, new = pickle.loads(self.rest)
+        labels, counts, prior, present, evidence, facts, truth, new = pickle.loads(self.rest)
         features = spaces and Features(None, None, None, spaces, None, None, None)
         one = Groups(torch.zeros_like(evidence.others), 1)
         graph = prepare(edges, len(one.index))
         prepared = Prepared(slice(None), slice(None), graph, share, None, one, features)
         evidence = evidence._replace(scores=_by_name(*evidence.scores))
         new = new and (*new[:3], _by_name(*new[3]), new[4])
-        return Task(prepared, labels, counts, prior), evidence, facts, truth, new
+        return Task(prepared, labels, counts, prior, present), evidence, facts, truth, new
 
 
 def pack_ground(prepared):
@@ -76,23 +76,24 @@ def without(name):
         yield
 
 
-def make(kind, ground, inputs, prepared, truth, new, guesses, rng):
+def make(kind, ground, inputs, prepared, truth, new, rng):
     """`truth` has the nodes and classes of the unlabelled rows `[2, n]`, and of the labelled ones.
 
     At times a source is left out, so that the read-out copes without it, as in an ablation.
     """
     model = ContextLabelPropagation(None if rng.random() < 0.03 else "smooth")
-    task, flowed = Task.of(prepared, inputs.labels, inputs.prior), model._flow(inputs, None, None)
+    task = Task.of(prepared, inputs.labels, inputs.prior, inputs.guesses)
+    flowed = model._flow(inputs, None, None)
     left_out = rng.choice(["flow", "walks", *OF_FEATURES]) if rng.random() < 0.08 else None
     with without(left_out):
-        evidence, _, sources = method.collect(task, [flowed], guesses)
+        evidence, _, sources = method.collect(task, [flowed])
     facts = Facts.of(task, evidence)
     if new is not None:
         new = _score_new(new, prepared.features, sources, task.counts.size(1))
     cost = evidence.classes.numel() + prepared.graph.num_edges // 20
     evidence = evidence._replace(scores=_stacked(evidence.scores))
     truth = [torch.as_tensor(np.array(part)) for part in truth]
-    rest = task.labels, task.counts, task.prior, evidence, facts, truth, new
+    rest = task.labels, task.counts, task.prior, task.present, evidence, facts, truth, new
     return Example(kind, cost, ground, _pack(rest))
 
 

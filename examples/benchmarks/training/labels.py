@@ -1,7 +1,6 @@
 """Which rows a task has, which of them are labelled, and what else its user knows."""
 
 import numpy as np
-from scipy.special import softmax
 
 
 def size(rng):
@@ -11,7 +10,7 @@ def size(rng):
     return 200 * 9 ** rng.random() if kind < 0.95 else 1800 * 2.5 ** rng.random()
 
 
-def draw_rows(y, rng, skew=0.3):
+def draw_rows(y, rng, skew=0.3, merge=0.17):
     """Rows of some of the classes, at times merged or made uneven, and their new classes."""
     count, total = y.max() + 1, size(rng)
     taken = count
@@ -19,7 +18,7 @@ def draw_rows(y, rng, skew=0.3):
         taken = round(2 * (count / 2) ** rng.random() ** 0.7)
     taken = min(taken, max(int(total / 8), 2))
     pools = [np.flatnonzero(y == c) for c in rng.permutation(count)[:taken]]
-    if taken > 3 and rng.random() < 0.17:  # Classes of several clusters, or one large "other".
+    if taken > 3 and rng.random() < merge:  # Classes of several clusters, or one large "other".
         kept = round(2 * ((taken - 1) / 2) ** rng.random())
         group = np.r_[np.arange(kept), rng.integers(kept, size=taken - kept) * (rng.random() < 0.5)]
         pools = [
@@ -94,22 +93,3 @@ def draw_prior(y, rng):
     sizes = np.bincount(y[y >= 0])
     error = rng.choice([0, 0, 0.2, 0.4]) * rng.normal(size=len(sizes))
     return sizes * np.exp(error)
-
-
-def draw_guesses(y, x, rng):
-    """At times another model's probabilities: good or useless, biased, too sure or hard.
-
-    With features `x`, much of its error is shared by like rows, as a real model's is.
-    """
-    if rng.random() > 0.07:
-        return None
-    count = y.max() + 1
-    noise = rng.normal(size=(len(y), count))
-    if x is not None:
-        shared = x @ rng.normal(size=(x.shape[1], count))
-        noise = rng.uniform(0.3, 1) * noise + rng.random() * shared / (shared.std() + 1e-9)
-    skill = rng.uniform(0.5, 4) * (rng.random() < 0.75)
-    logits = skill * np.eye(count)[y] + noise + rng.random() * rng.normal(size=count)
-    if rng.random() < 0.3:
-        return np.eye(count)[logits.argmax(1)]
-    return softmax(logits * np.exp(rng.uniform(-1, 1.5)), axis=1)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import catalog
@@ -12,16 +12,17 @@ import torch
 from scipy.sparse import issparse
 from sklearn.decomposition import PCA
 
+from pyg_ctxdiff.estimator.guesses import match_names
 from pyg_ctxdiff.estimator.layout import Layout
 from pyg_ctxdiff.estimator.metrics import fit_metric
 from pyg_ctxdiff.estimator.points import as_edges, as_tensor
+from pyg_ctxdiff.estimator.request import Request
 from pyg_ctxdiff.estimator.rows import read_rows
-from pyg_ctxdiff.estimator.solver import Request
 from pyg_ctxdiff.models import ContextLabelPropagation
 from pyg_ctxdiff.models.label_propagation.inputs import read_inputs
 from pyg_ctxdiff.models.label_propagation.prepared import prepare_graphs
-from pyg_ctxdiff.models.labeling.choose import choose
-from training import awkward, clear, examples, graphs, labels, tables
+from pyg_ctxdiff.models.labeling.choose import choose, need
+from training import awkward, clear, examples, graphs, guesses, labels, tables
 
 _DRAWS = 4  # Of labels, on one graph.
 _MOST_NEW = 120
@@ -35,12 +36,14 @@ _OFTEN |= dict.fromkeys(
 
 
 class Style(NamedTuple):
-    """What picks the labelled rows; the chances of a prior, wrong labels, and light ones."""
+    """What picks the labelled rows; the chances of a prior, wrong labels, and light ones; and
+    what makes guesses."""
 
     pick: Callable = labels.draw_labelled
     sizes: float = 0.07
     wrong: float = 1 / 6
     light: float = 0
+    guess: Callable | None = None
 
 
 USUAL = Style()
@@ -48,15 +51,27 @@ USUAL = Style()
 
 def draw(folder, seed):
     """A few examples, of one random kind. Without a `folder`, only made-up data serve."""
-    rng, kinds = np.random.default_rng(seed), {"made-up tables": 20, "made-up graphs": 6}
+    kinds = {"made-up tables": 20, "made-up graphs": 6}
     if folder is not None:
         kinds |= {"embeddings": 13, "raw": 10, "tables": 56, "blocks": 2, "graphs": 1.5}
+    return _draw(kinds, folder, np.random.default_rng(seed), USUAL)
+
+
+def draw_guessed(folder, seed):
+    """The same, with guesses. Some come from the names of the classes."""
+    kinds = {"made-up tables": 8, "made-up graphs": 5}
+    if folder is not None:
+        kinds |= {"embeddings": 12, "raw": 7, "tables": 30, "blocks": 5, "graphs": 4, "names": 18}
+    return _draw(kinds, folder, np.random.default_rng([seed, 3]), Style(guess=guesses.draw))
+
+
+def _draw(kinds, folder, rng, style):
     kind = _pick(rng, kinds)
+    makers = {"embeddings": _of_vectors, "raw": _of_vectors, "names": _of_named_texts}
+    make = makers.get(kind, _of_a_table if "tables" in kind else _of_a_graph)
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
-        if kind in ("embeddings", "raw"):
-            return list(_of_vectors(kind, folder, rng))
-        return list((_of_a_table if "tables" in kind else _of_a_graph)(kind, folder, rng))
+        return list(make(kind, folder, rng, style))
 
 
 def draw_clear(seed):
@@ -132,7 +147,7 @@ def _points(folder, name, plain):
     return X.astype(np.float32), y, metric.name if "cosine" in metric.name else "euclidean"
 
 
-def _of_a_table(kind, folder, rng):
+def _of_a_table(kind, folder, rng, style):
     if kind == "made-up tables":
         X, y = tables.shapes(rng) if rng.random() < 0.55 else tables.cut_from_a_function(rng)
     elif rng.random() < 0.1:  # A few measurements of images, sounds or texts.
@@ -154,17 +169,33 @@ def _of_a_table(kind, folder, rng):
     except ValueError:  # Among a few rows, a column of text may look like ids.
         return
     layout = Layout(n_neighbors=int(rng.choice([10] * 12 + [2, 4, 20])), align=False)
-    yield from _of_rows(kind, X, y, layout, schema and schema.coded, 1, rng)
+    yield from _of_rows(kind, X, y, layout, schema and schema.coded, 1, rng, style)
 
 
-def _of_vectors(kind, folder, rng):
+def _of_vectors(kind, folder, rng, style):
     name = _pick_set(rng, kind)
     plain = kind == "raw" and not issparse(_load(folder, name)[0]) and rng.random() < 0.25
     X, y, metric = _points(folder, name, plain)
     rows, y = labels.draw_rows(y, rng)
     wide = "auto" if rng.random() < 0.85 else None
     layout = Layout(metric=metric, wide_neighbors=wide, align=False)
-    yield from _of_rows(kind, X[rows], y, layout, None, _DRAWS, rng)
+    yield from _of_rows(kind, X[rows], y, layout, None, _DRAWS, rng, style)
+
+
+def _of_named_texts(kind, folder, rng, style):
+    """Some classes are named, and have no rows."""
+    X, y, names = catalog.load_named(folder, _pick(rng, catalog.NAMED_TRAINING))
+    rows, own = labels.draw_rows(y, rng, skew=0.5, merge=0)
+    if rng.random() < 0.15:  # One class holds most rows.
+        kept = (own == 0) | (rng.random(len(own)) < rng.uniform(0.1, 0.8) / own.max())
+        kept[np.unique(own, return_index=True)[1]] = True
+        rows, own = rows[kept], own[kept]
+    used = y[rows[np.unique(own, return_index=True)[1]]]
+    spare = rng.permutation(np.setdiff1d(np.arange(len(names)), used))
+    absent = spare[: rng.integers(1, len(used) + 1) * (rng.random() < 0.3)]
+    chances = match_names(X[rows], names[np.r_[used, absent]])
+    style = style._replace(guess=partial(guesses.draw, chances=chances))
+    yield from _of_rows(kind, X[rows], own, Layout(align=False), None, _DRAWS, rng, style)
 
 
 def _of_rows(kind, X, y, layout, coded, draws, rng, style=USUAL, last=None):
@@ -174,9 +205,11 @@ def _of_rows(kind, X, y, layout, coded, draws, rng, style=USUAL, last=None):
     outside = outside if last is None else np.arange(len(y)) >= len(y) - last
     X, y, X_new, y_new = X[~outside], y[~outside], X[outside], y[outside]
     classes, weight = np.arange(y.max() + 1), np.ones(len(y))
+    if style.guess:
+        style = style._replace(guess=partial(style.guess, inside=np.flatnonzero(~outside)))
     given = labels.given_labels(y, style.pick(y, rng), rng, style.wrong)
     request = Request(classes, given, weight, None, {})
-    points, space, matrix = layout.place(X, coded, request, len(classes), "cpu")
+    points, space, matrix, _ = layout.place(X, coded, request, len(classes), "cpu")
     if len(points.rows) < 3:
         return
     (edges, edge_weight), new = as_edges(matrix.astype(np.float32), "cpu"), None
@@ -199,7 +232,7 @@ def _real_graph(folder, name):
     return arrays["edges"].T, arrays["node_features"], arrays["node_labels"]
 
 
-def _of_a_graph(kind, folder, rng):
+def _of_a_graph(kind, folder, rng, style):
     x = weight = None
     if kind == "graphs":
         edges, x, y = _real_graph(
@@ -223,9 +256,9 @@ def _of_a_graph(kind, folder, rng):
         x = torch.tensor(graphs.made_up_features(y, rng)).float()
     weight = None if weight is None else torch.tensor(weight).float()
     if y.max() > 0 and edges.size:
-        bare = 0.6 if kind == "made-up graphs" else 0.3
+        bare = 0.6 if kind == "made-up graphs" or style.guess else 0.3
         edges = torch.tensor(edges).long()
-        yield from _on_graph(kind, edges, weight, x, y, None, None, None, _DRAWS, bare, rng)
+        yield from _on_graph(kind, edges, weight, x, y, None, None, None, _DRAWS, bare, rng, style)
 
 
 def _on_graph(kind, edges, weight, x, y, points, request, new, draws, bare, rng, style=USUAL):
@@ -243,42 +276,41 @@ def _on_graph(kind, edges, weight, x, y, points, request, new, draws, bare, rng,
                 known = _suggested(base, full, y, points, len(known), rng)
             given = labels.given_labels(y, known, rng, style.wrong)
             request = Request(np.arange(count), given, np.ones(len(y)), None, {})
-        given = request.codes
+        if len(np.unique(request.codes[(request.codes >= 0) & (node >= 0)])) < count:
+            continue
         prior = labels.draw_prior(y, rng) if rng.random() < style.sizes else None
+        chances, width = None, count
+        if style.guess and full.features:
+            own = np.arange(len(y)) if points is None else points.rows
+            chances, codes = style.guess(y, request.codes, own, full, x, rng)
+            width = chances.shape[1]
+            request = request._replace(classes=np.arange(width), codes=codes)
+            prior = None if prior is None else np.pad(prior, (0, width - count), constant_values=1)
+        given = request.codes
         rows, label_weight = torch.tensor(given), None
         if points is not None:
             rows, label_weight = map(torch.tensor, request.pooled(points))
         elif style.light and rng.random() < style.light:
             rows, label_weight = map(torch.tensor, labels.with_light_labels(given, rng))
-        options = {"num_classes": count, "class_prior": prior, "label_weight": label_weight}
-        if len(np.unique(given[(given >= 0) & (node >= 0)])) < count:
-            continue
-        inputs = read_inputs(rows, base.graph, **options).like(base)
+        options = {"num_classes": width, "class_prior": prior, "label_weight": label_weight}
+        inputs = read_inputs(rows, base.graph, y_soft=chances, **options).like(base)
         has_label = np.isin(node, inputs.labels.nodes)
         truth = [(node[r], y[r]) for r in ((y >= 0) & ~has_label, (y >= 0) & (given >= 0))]
-        guesses = None
-        if kind != "graphs":
-            own = y if points is None else y[points.rows]
-            guesses = labels.draw_guesses(
-                own, full.features and full.features.views.plain.numpy(), rng
-            )
-            guesses = None if guesses is None else torch.tensor(guesses).float()
         key = prepared.features is None
         grounds[key] = grounds.get(key) or examples.pack_ground(prepared)
         name = f"{kind}, graph alone" if key else kind
-        yield examples.make(name, grounds[key], inputs, prepared, truth, new, guesses, rng)
+        yield examples.make(name, grounds[key], inputs, prepared, truth, new, rng)
 
 
 def _suggested(base, prepared, y, points, count, rng):
     """The rows that the labelling loop would have asked for, and one of each class it missed."""
     of_point, flow = torch.tensor(y[points.rows]), ContextLabelPropagation()._flow
-    nodes = choose(base, prepared.features, None, max(count // 3, y.max() + 1))
+    nodes = choose(base, prepared.features, max(count // 3, y.max() + 1))
     if rng.random() < 0.7:
         inputs = read_inputs(of_point, base.graph, nodes).like(base)
         votes = flow(inputs, None, None).votes
-        nodes = torch.cat(
-            [nodes, choose(inputs, prepared.features, votes, max(count - len(nodes), 0))]
-        )
+        more = max(count - len(nodes), 0), need(inputs, votes), votes.any(1)
+        nodes = torch.cat([nodes, choose(inputs, prepared.features, *more)])
     rows = points.rows[nodes.numpy()]
     missed = np.setdiff1d(y[y >= 0], y[rows])
     return np.array([*rows, *(np.flatnonzero(y == c)[0] for c in missed)])

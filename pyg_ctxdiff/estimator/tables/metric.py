@@ -11,6 +11,7 @@ from pyg_ctxdiff.estimator.tables.columns import Dummies, Survey
 
 WIDE = 100  # Rows that describe so many things are vectors, such as embeddings or pixels.
 _KNEE = 1.5  # In deviations. Beyond it, values count by their logarithm.
+_FAR_KNEE = 8.0
 _COARSEST, _FINEST = 2.0**-12, 2.0**-20  # Rounding to a step hides that of a change of units.
 _WIDEST = 16  # The most coordinates for a column of categories.
 _MOST_CORRELATED = 256  # With more columns of numbers, a gap gets the typical value.
@@ -120,6 +121,12 @@ class TableMetric:
 
     def unweighted(self) -> "TableMetric":
         return replace(self, weights=np.ones_like(self.weights))
+
+    def straightened(self, X: Any) -> np.ndarray:
+        """Like its points, with the tails drawn in only far out, so that a line stays one."""
+        traits = self.traits(X)
+        plain = _KNEE * np.sinh(traits.numbers * self.spread / _KNEE)
+        return self.points(traits._replace(numbers=_FAR_KNEE * np.arcsinh(plain / _FAR_KNEE)))
 
     def in_one_unit(self, X: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The numbers in deviations within the classes, and zeros elsewhere; and those units."""

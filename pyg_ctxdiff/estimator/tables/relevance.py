@@ -27,18 +27,22 @@ _IDLE = 0.2  # A trait with less weight is left out, since it would only break t
 
 
 def weigh(
-    traits: Traits, labels: np.ndarray, copies: np.ndarray, metric: TableMetric, may_be_new: bool
+    traits: Traits,
+    targets: list[np.ndarray],
+    copies: tuple[np.ndarray, np.ndarray],
+    metric: TableMetric,
+    may_be_new: bool,
 ) -> np.ndarray:
     """A weight from 0 to 1 for each trait.
 
     Args:
         traits: Those of distinct rows, in an order that is as good as random.
-        labels: The rows' class weights `[n, C]`, or zeros.
-        copies: The total weight of each row's copies, and of its labelled ones `[2, n]`.
+        targets: The rows' class weights `[n, C]`, or zeros. A trait counts if it tells of any.
+        copies: The total weight of each row's copies, and of those that have its label `[n]`.
         metric: What gave the traits.
         may_be_new: Whether the unlabelled rows may hold classes of their own.
     """
-    numbers, given = traits.numbers, labels.any(1)
+    numbers, given = traits.numbers, targets[0].any(1)
     count, num_gaps = len(metric.measured), len(metric.gappy)
     bins = [*map(_quartiles, numbers.T), *map(_commonest, traits.categories.T)]
     if len(bins) < 2:
@@ -49,21 +53,7 @@ def weigh(
 
     tied[:count] = np.maximum(tied[:count], [*map(_two_humps, numbers[sample].T)])
 
-    evidence, share = np.zeros((2, len(bins)))
-    if given.any():
-        known = _repeated(copies[1] * given)
-        rows = labels[known][:, labels.any(0)].astype(float)
-        columns = [*bins[:count], *traits.categories.T]
-        evidence, share = np.transpose([_by_counts(column[known], rows) for column in columns])
-        of_means, explained = _by_means(numbers[known].astype(float), rows)
-        evidence[:count] = logsumexp([evidence[:count], of_means], 0, [[0.25], [0.75]])
-        share[:count] = np.maximum(share[:count], explained)
-        spare = len(rows) - rows.shape[1]  # One label a class shows no spread within it.
-        share = (max(spare, 0) * share + _WORTH * _USUAL_SHARE) / (max(spare, 0) + _WORTH)
-    if_tied = expit(_TIED + evidence).clip(min=_LEAST_CHANCE)
-    chance = tied * if_tied + (1 - tied) * _chance_alone(evidence, tied)
-    square = chance * (_LEAST_SHARE + share) ** _POWER
-
+    square = np.max([_square(traits, bins, tied, labels, copies[1]) for labels in targets], 0)
     if may_be_new and given.any() and not given.all():
         # A class without labels shows in a trait that sets the unlabelled rows apart.
         sides = np.column_stack([given, ~given]).astype(float)
@@ -80,6 +70,27 @@ def weigh(
     if metric.has_vector:  # Its numbers say little one by one.
         weights[:count] = _BLOCK**0.5 * metric.scale / np.linalg.norm(metric.scale)
     return np.round(weights / weights.max() * 256) / 256
+
+
+def _square(
+    traits: Traits, bins: list[np.ndarray], tied: np.ndarray, labels: np.ndarray, copies: np.ndarray
+) -> np.ndarray:
+    """Each trait's squared weight for one target: its chance to matter, times how much it would."""
+    count, given = traits.numbers.shape[1], labels.any(1)
+    evidence, share = np.zeros((2, len(bins)))
+    if given.any():
+        known = _repeated(copies * given)
+        rows = labels[known][:, labels.any(0)].astype(float)
+        columns = [*bins[:count], *traits.categories.T]
+        evidence, share = np.transpose([_by_counts(column[known], rows) for column in columns])
+        of_means, explained = _by_means(traits.numbers[known].astype(float), rows)
+        evidence[:count] = logsumexp([evidence[:count], of_means], 0, [[0.25], [0.75]])
+        share[:count] = np.maximum(share[:count], explained)
+        spare = len(rows) - rows.shape[1]  # One label a class shows no spread within it.
+        share = (max(spare, 0) * share + _WORTH * _USUAL_SHARE) / (max(spare, 0) + _WORTH)
+    if_tied = expit(_TIED + evidence).clip(min=_LEAST_CHANCE)
+    chance = tied * if_tied + (1 - tied) * _chance_alone(evidence, tied)
+    return chance * (_LEAST_SHARE + share) ** _POWER
 
 
 def _chance_alone(evidence: np.ndarray, tied: np.ndarray) -> np.ndarray:

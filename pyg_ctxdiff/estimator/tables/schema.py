@@ -46,6 +46,18 @@ class Schema:
     def __call__(self, X: Any) -> np.ndarray:
         return self.encode(columns_of(X))
 
+    def extended(self, rows: np.ndarray, X: Any) -> tuple["Schema", np.ndarray]:
+        """A schema that also knows the categories of `X`, and encoded `rows` under its codes."""
+        columns, categories, rows = columns_of(X), dict(self.categories), rows.copy()
+        for place, known in self.categories.items():
+            names = columns[place].names()
+            categories[place] = np.union1d(known, names[_codes(names, known) == _UNSEEN])
+            rows[:, place] = np.searchsorted(categories[place], known)[rows[:, place].astype(int)]
+        return Schema(self.kinds, categories), rows
+
+    def lacks_categories_of(self, rows: np.ndarray) -> bool:
+        return bool((rows[:, self.coded] == _UNSEEN).any())
+
     def encode(self, columns: list[Cells]) -> np.ndarray:
         """`[N, F]`: numbers, NaN for their gaps, and each category's place among the names."""
         parts = []

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pyg_ctxdiff.models.label_propagation.run import Flowed
-from pyg_ctxdiff.models.label_propagation.sources import OF_FEATURES, walks
+from pyg_ctxdiff.models.label_propagation.sources import OF_FEATURES, guesses, walks
 from pyg_ctxdiff.models.label_propagation.sources.base import (
     Sample,
     Scores,
@@ -23,7 +23,7 @@ NAMES = {
     "given": ("given",),
     "flow": ("directions", "votes", "log votes"),
     "walks": walks.NAMES,
-    "guesses": ("guess", "log guess"),
+    "guesses": guesses.NAMES,
     **{name: source.names() for name, source in OF_FEATURES.items()},
 }
 
@@ -67,20 +67,20 @@ def fit_sources(sample: Sample) -> dict[str, Source]:
     return sources
 
 
-def possible_classes(task: Task, votes: Tensor) -> Tensor:
-    """`[N, C]`. The flow stays inside a component. Features allow any class wherever they reach."""
+def possible_classes(task: Task, votes: Tensor, guessed: Tensor) -> Tensor:
+    """`[N, C]`. The flow stays inside a component. Features allow any class wherever they reach,
+    and so do guesses, which reach the `guessed` nodes."""
     possible, features = votes > 0, task.prepared.features
     possible[task.labels.nodes] |= task.labels.rows > 0
-    if features is not None:
-        possible |= (possible.any(1) | features.mixed.any(1))[:, None]
-    return possible
+    free = guessed if features is None else guessed | possible.any(1) | features.mixed.any(1)
+    return possible.logical_or_(free[:, None] & task.prepared.graphs.spread(task.present))
 
 
 def within_range(task: Task, evidence: Evidence, reached: Tensor) -> Tensor:
     """Which nodes can get a class `[N]`.
 
-    Features speak for a node that the flow has not `reached`, unless it lies further from the
-    labels than every node that it has, and thrice as far as is usual; and more if those are few.
+    Features speak for a node that no label or guess has `reached`, unless it lies further from the
+    labels than every node that one has, and thrice as far as is usual; and more if those are few.
     """
     if "nearness" not in evidence.scores:
         return torch.ones_like(reached)
@@ -99,9 +99,9 @@ def gather(
     possible: Tensor,
     sample: Sample | None,
     sources: Mapping[str, Source],
-    guesses: Tensor | None = None,
+    guessed: guesses.Guesses | None,
 ) -> Evidence:
-    """Ask all sources but the walks. `guesses` are another model's probabilities `[N, C]`."""
+    """Ask all sources but the walks."""
     labels, features, parts = task.labels, task.prepared.features, []
     rows = torch.nn.functional.pad(labels.rows, (0, 0, 0, 1))
     label = torch.full_like(task.prepared.graphs.index, -1)
@@ -111,8 +111,8 @@ def gather(
         given, votes = rows[label[block]], flowed.votes[block]
         scores = {"given": given, "directions": 2 * flowed.directions[block]}
         scores |= {"votes": 2 * votes, "log votes": log_score(votes)}
-        if guesses is not None:
-            scores |= {"guess": 2 * guesses[block], "log guess": log_score(guesses[block])}
+        if guessed is not None:
+            scores |= guessed.ranking(block)
         if sample is not None and features is not None:
             scores |= score(sources, sample.rows(features.views.of(block), given))
         parts.append(Evidence.of(scores, possible[block]))

@@ -4,6 +4,7 @@ Steps that end in `_` work in place, so that no more than three `[n, C]` arrays 
 On a sharded graph, `ops`, `flux` and `Groups` do all the exchanging.
 """
 
+import copy
 from functools import partial
 
 import torch
@@ -38,17 +39,19 @@ class Flow:
         resting: Tensor,
     ) -> None:
         self.tol, self.max_iter = tol, max_iter
-        self.problem, self.settings, self.resting = problem, settings, resting
-        counts = problem.counts
-        self.allowed = (counts > 0).to(counts.dtype)
-        typical = counts.where(counts > 0, torch.nan).nanquantile(0.5, dim=1, keepdim=True)
-        self.sizes = counts.minimum(settings.largest_hint * typical) if prior is None else prior
+        self.settings, self.resting = settings, resting
         self.flux, self.fused = partial(layer.propagate, problem.part.graph), layer.uses_kernels
         self.graph, self.components = problem.part.graph, problem.part.components
-        self.weight = self._restore_degrees(resting + settings.floor)
+        self.weight = self._restore_degrees(problem.part.weight, resting + settings.floor)
         self.context = self.weight * (resting + settings.floor)
         self.context_degree = ops.edge_sum(self.context, self.graph)
-        self.sources = self._sources()
+        self._take_labels(problem, prior)
+
+    def with_labels(self, problem: Problem, prior: Tensor | None) -> "Flow":
+        """The flow of another problem on the same part, which shares this one's weights."""
+        out = copy.copy(self)
+        out._take_labels(problem, prior)
+        return out
 
     def solve_(self, f: Tensor, q: Tensor) -> tuple[int, bool]:
         """Solve Σ_j w_ij q_ij (f_i − f_j) + τ d_i f_i = b_i from `f`. Return how that went."""
@@ -113,7 +116,7 @@ class Flow:
         components, allowed, sharpness = self.components, self.allowed, self.settings.hint_sharpness
         factor = size_factors(self._odds_(scores * sharpness), self.sizes, components, 6, pull=0.5)
         shift = factor.log_().mul_(allowed).div_(sharpness)
-        centre = shift.sum(1, keepdim=True) / allowed.sum(1, keepdim=True)
+        centre = shift.sum(1, keepdim=True) / allowed.sum(1, keepdim=True).clamp(min=1)
         return components.update(Tensor.add_, scores, shift - centre * allowed)
 
     def _odds_(self, logits: Tensor) -> Tensor:
@@ -132,9 +135,16 @@ class Flow:
             min=settings.least_pace
         )
 
-    def _restore_degrees(self, q: Tensor) -> Tensor:
+    def _take_labels(self, problem: Problem, prior: Tensor | None) -> None:
+        self.problem, counts = problem, problem.counts
+        self.allowed = (counts > 0).to(counts.dtype)
+        typical = counts.where(counts > 0, torch.nan).nanquantile(0.5, dim=1, keepdim=True)
+        self.sizes = counts.fmin(self.settings.largest_hint * typical) if prior is None else prior
+        self.sources = self._sources()
+
+    def _restore_degrees(self, weight: Tensor, q: Tensor) -> Tensor:
         """Context rates the edges of hubs low. That should pick among edges, not mute the hub."""
-        graph, weight = self.graph, self.problem.part.weight
+        graph = self.graph
         gain = ops.edge_sum(weight, graph) / ops.edge_sum(weight * q, graph)
         gain **= self.settings.hub_power
         source, target = graph.edge_index

@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from pyg_ctxdiff._checks import check_tensor, count_graphs, require_range
+from pyg_ctxdiff._checks import check_tensor, count_graphs, from_array, require_range
 from pyg_ctxdiff._features import check_evidence, is_sparse, magnitude
 from pyg_ctxdiff.exceptions import InputWarning, warn
 from pyg_ctxdiff.graph.adjacency import Graph, check_graphs, edge_weights, prepare, prepare_for
 from pyg_ctxdiff.graph.components import simplify
+from pyg_ctxdiff.models.guesses import read_with_guesses
 from pyg_ctxdiff.models.labels import Labels, as_tensor, read_labels, read_prior
 from pyg_ctxdiff.nn.numerics import normalize_rows
 
@@ -24,9 +25,11 @@ class Inputs:
 
     Attributes:
         weight: A copy, so that a warm start can tell whether the caller has changed them.
-        labels: Their rows sum to 1, and have a column only for the classes that have a label.
+        labels: Their rows sum to 1, and have a column only for the classes that have a label, or
+            for all if there are guesses.
         prior: The proportions of those classes `[graphs, C]`, if they are known.
         dtype: That of the results.
+        guesses: Another model's probabilities `[N, C]`, with zeros for no guess, or None.
     """
 
     graph: Graph
@@ -36,6 +39,7 @@ class Inputs:
     prior: Tensor | None
     x: Tensor | None
     dtype: torch.dtype
+    guesses: Tensor | None = None
 
     @cached_property
     def simple(self) -> tuple[Graph, Tensor]:
@@ -58,8 +62,8 @@ class Inputs:
         return self._with(labels=labels._replace(nodes=nodes, rows=rows, weight=weight))
 
     def like(self, other: "Inputs") -> "Inputs":
-        """These labels and this prior, on the graph of `other`."""
-        return other._with(labels=self.labels, prior=self.prior)
+        """These labels, guesses and prior, on the graph of `other`."""
+        return other._with(labels=self.labels, prior=self.prior, guesses=self.guesses)
 
     def on_one_process(self) -> "Inputs":
         if self.graph.halo is not None:
@@ -111,19 +115,28 @@ def read_inputs(
     class_prior: Any = None,
     x: Any = None,
     label_weight: Any = None,
+    y_soft: Any = None,
     required: bool = True,
 ) -> Inputs:
     """`required` says whether there must be a label."""
     halo = edge_index.halo if isinstance(edge_index, Graph) else None
     beside = edge_index.edge_index if isinstance(edge_index, Graph) else edge_index
-    y = as_tensor(y, mask is not None, beside.device if isinstance(beside, Tensor) else None)
-    wide = any(getattr(t, "dtype", None) == torch.float64 for t in (edge_weight, y))
-    peak = {"arrays": 9 if x is None else 13, "itemsize": 8 if wide else 4}  # As measured.
-    labels = read_labels(y, mask, num_classes, required and halo is None, **peak).without_unused(
-        halo
-    )
+    device = beside.device if isinstance(beside, Tensor) else None
+    y = as_tensor(y, mask is not None, device)
+    wide = any(getattr(t, "dtype", None) == torch.float64 for t in (edge_weight, y, y_soft))
+    arrays = (9 if x is None else 13) + (0 if y_soft is None else 7)  # As measured.
+    peak = {"arrays": arrays, "itemsize": 8 if wide else 4}
+    guesses = None
+    if y_soft is None:
+        labels = read_labels(y, mask, num_classes, required and halo is None, **peak)
+        labels = labels.without_unused(halo)
+    elif halo is None:
+        y_soft = as_tensor(from_array(y_soft, device), False, device, "y_soft")
+        y, labels, guesses = read_with_guesses(y, mask, y_soft, num_classes, **peak)
+    else:
+        raise ValueError("'y_soft' cannot be used on a sharded graph")
     graph = prepare_for(y, prepare(edge_index, len(y)))  # A snapshot, since the result keeps it.
-    floats = (edge_weight, graph.edge_weight, y, torch.empty(0))
+    floats = (edge_weight, graph.edge_weight, y, y_soft, torch.empty(0))
     dtype = next(t.dtype for t in floats if isinstance(t, Tensor) and t.is_floating_point())
     rows = normalize_rows(labels.rows.to(torch.promote_types(dtype, torch.float32)))
     labels = labels._replace(
@@ -143,7 +156,8 @@ def read_inputs(
             raise ValueError(f"'x' must have {len(y)} rows, one for each node (got {len(x)})")
         if x.is_sparse and halo is not None:
             raise TypeError("'x' must be dense on a sharded graph")
-    return Inputs(graph, weight, labels, batch, prior, x, dtype)
+    guesses = None if guesses is None else guesses.to(rows.dtype)
+    return Inputs(graph, weight, labels, batch, prior, x, dtype, guesses)
 
 
 def _read_label_weight(weight: Any, labels: Labels, num_nodes: int, like: Tensor) -> Tensor:

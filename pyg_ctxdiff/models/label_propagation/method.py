@@ -22,12 +22,13 @@ from pyg_ctxdiff.models.label_propagation.readout.layers import widen
 from pyg_ctxdiff.models.label_propagation.readout.network import ReadOut
 from pyg_ctxdiff.models.label_propagation.run import Flowed
 from pyg_ctxdiff.models.label_propagation.sources.base import Sample, Source
+from pyg_ctxdiff.models.label_propagation.sources.guesses import Guesses
 from pyg_ctxdiff.models.label_propagation.sources.walks import walks
 from pyg_ctxdiff.models.label_propagation.task import Task
 
 
 class Beliefs(NamedTuple):
-    """Probabilities of the classes that have a label.
+    """Probabilities of the classes that have a label, or of all if there are guesses.
 
     Attributes:
         scores: `[N, C]`, with the given labels on their nodes, and zeros for no class.
@@ -42,35 +43,37 @@ class Beliefs(NamedTuple):
     for_new_rows: dict[str, Tensor] | None
 
 
-def collect(
-    task: Task, flowed: list[Flowed], guesses: Tensor | None = None
-) -> tuple[Evidence, Tensor, dict[str, Source]]:
+def collect(task: Task, flowed: list[Flowed]) -> tuple[Evidence, Tensor, dict[str, Source]]:
     """The evidence, each node's possible classes `[N, C]`, and the fitted sources of the features.
 
     Args:
         flowed: The context-guided flow. It is taken out of the list, which frees its memory early.
-        guesses: Another model's probabilities `[N, C]`.
     """
     flow = flowed.pop()
-    possible = possible_classes(task, flow.votes)
-    sample = None if task.prepared.features is None else Sample.of(task, flow.directions)
+    guesses = None if task.guesses is None else Guesses.of(task, task.guesses)
+    reached = flow.votes.any(1)
+    guessed = torch.zeros_like(reached) if guesses is None else guesses.spread.any(1)
+    possible = possible_classes(task, flow.votes, guessed)
+    # A sharded graph may have all its labels on other processes, but it has no guesses.
+    can_fit = task.prepared.features is not None and (guesses is None or len(task.labels.nodes))
+    sample = Sample.of(task, flow.directions) if can_fit else None
     sources = {} if sample is None else fit_sources(sample)
     evidence = gather(task, flow, possible, sample, sources, guesses)
-    inside = within_range(task, evidence, flow.votes.any(1))
+    inside = within_range(task, evidence, reached | guessed)
     evidence, possible = evidence.only(inside), possible.logical_and_(inside[:, None])
-    del flow, sample
+    if guesses is not None:
+        evidence.scores.update(guesses.describe(task, evidence.classes))
+    del flow, sample, guesses
     evidence.scores.update(walks(task, evidence.classes, evidence.possible))
     return evidence, possible, sources
 
 
-def label(
-    task: Task, flowed: list[Flowed], network: ReadOut, guesses: Tensor | None = None
-) -> Beliefs:
+def label(task: Task, flowed: list[Flowed], network: ReadOut) -> Beliefs:
     """Label prepared graphs, after the flow has run on them."""
     prepared, labels, features = task.prepared, task.labels, task.prepared.features
 
     # Evidence: every source scores the classes, and each node keeps its likeliest few.
-    evidence, possible, sources = collect(task, flowed, guesses)
+    evidence, possible, sources = collect(task, flowed)
 
     # The read-out: a trained network weighs the evidence, and gives probabilities.
     reading = network(task, evidence, Facts.of(task, evidence))
@@ -102,7 +105,7 @@ def label_each(
     feature_weight: float,
 ) -> Beliefs:
     """Label all `graphs` of a call. The graph alone has a say of 1 − `feature_weight`."""
-    labels = inputs.labels
+    labels, guesses = inputs.labels, inputs.guesses
 
     def blended(task: Task, flowed: list[Flowed]) -> Beliefs:
         if feature_weight == 1 or task.prepared.features is None:
@@ -116,22 +119,26 @@ def label_each(
         return Beliefs(scores.lerp_(full.scores, feature_weight), posterior, weight, state)
 
     weight = labels.rows.new_zeros(inputs.num_graphs)
-    if len(labels.classes) < 2:  # Nothing is in doubt.
+    if len(labels.classes) < 2 and guesses is None:  # Nothing is in doubt.
         return Beliefs(flowed.pop().votes, labels.rows, weight, None)
     if isinstance(graphs[0].nodes, slice):
-        return blended(Task.of(graphs[0], labels, inputs.prior), flowed)
+        return blended(Task.of(graphs[0], labels, inputs.prior, guesses), flowed)
 
     directions, scores, _ = flowed.pop()
     scores, posterior = scores.clone(), labels.rows.clone()
     for prepared in graphs:
         assert isinstance(prepared.nodes, Tensor)
-        own = labels.among(prepared.nodes).without_unused(None)
-        if len(own.classes) > 1:
+        own, guessed = (
+            labels.among(prepared.nodes),
+            None if guesses is None else guesses[prepared.nodes],
+        )
+        own = own.without_unused(None) if guessed is None else own
+        if len(own.classes) > 1 or guessed is not None:
             columns = torch.searchsorted(labels.classes, own.classes)
             cells = prepared.nodes[:, None], columns
             prior = None if inputs.prior is None else inputs.prior[prepared.numbers, columns]
             flow = Flowed(directions[cells], scores[cells], None)
-            found = blended(Task.of(prepared, own, prior), [flow])
+            found = blended(Task.of(prepared, own, prior, guessed), [flow])
             rows = torch.searchsorted(labels.nodes, prepared.nodes[own.nodes])
             scores[cells], posterior[rows[:, None], columns] = found.scores, found.posterior
             weight[prepared.numbers] = found.feature_weight

@@ -69,6 +69,10 @@ class Problem:
     counts: Tensor
     hops: Tensor
 
+    def of_components(self, rows: Tensor | None, batch: Tensor) -> Tensor | None:
+        """From a row for each graph to one for each component."""
+        return None if rows is None else rows[self.part.components.max(batch[self.part.nodes])]
+
 
 def split(
     graph: Graph, weight: Tensor, labels: Labels, earlier: Part | None = None

@@ -17,6 +17,7 @@ from pyg_ctxdiff.models.labeling.cover import cover
 from pyg_ctxdiff.models.labeling.sketch import sketch
 
 _DOUBT = 15.0  # A node between two classes needs cover this much more than a sure one.
+_OWN_NEED = 0.5
 
 
 @torch.no_grad()
@@ -53,17 +54,24 @@ def choose_nodes(
     inputs = read_inputs(y, graph, edge_weight=edge_weight, x=x, required=False).on_one_process()
     with torch.autocast(y.device.type, enabled=False):
         features = None if x is None or num_nodes == 0 else prepare_graphs(inputs)[0].features
-        return choose(inputs, features, None, n)
+        return choose(inputs, features, n)
 
 
-def choose(inputs: Inputs, features: Features | None, scores: Tensor | None, n: int) -> Tensor:
-    """`n` more nodes, given the `scores` that the labels so far lead to."""
+def choose(
+    inputs: Inputs,
+    features: Features | None,
+    n: int,
+    need: Tensor | None = None,
+    reached: Tensor | None = None,
+) -> Tensor:
+    """`n` more nodes, given how much each `need`s a label, and which have a class so far."""
     (graph, weight), labelled = inputs.scaled, inputs.labels.nodes
     n = min(check_count("n", n, minimum=0), graph.num_nodes - len(labelled))
     if n == 0:
         return labelled.new_empty(0)
     degree = ops.edge_sum(weight, graph).clamp_(min=1e-20)
-    first = _in_unreached_components(graph, degree, labelled, scores, n)
+    served = labelled if inputs.guesses is None or reached is None else reached.nonzero()[:, 0]
+    first = _in_unreached_components(graph, degree, served, reached, n)
     if len(first) == n:
         return first
 
@@ -76,26 +84,35 @@ def choose(inputs: Inputs, features: Features | None, scores: Tensor | None, n: 
             out.add_(cosine.clamp_(min=0).pow_(3), alpha=2)
         return out
 
-    need = torch.ones_like(degree) if scores is None else _need(inputs, scores)
+    need = torch.ones_like(degree) if need is None else need
     typical = (degree / degree.median()).clamp_(1e-3, 3) ** 0.15
+    if inputs.guesses is not None:  # The nodes themselves should be worth a look.
+        typical *= need**_OWN_NEED
     rest = cover(likeness, need, typical, torch.cat([labelled, first]), n - len(first))
     return torch.cat([first, rest])
 
 
-def _need(inputs: Inputs, scores: Tensor) -> Tensor:
+def need(inputs: Inputs, scores: Tensor) -> Tensor:
     """Doubtful nodes matter more, but only once the classes seem to be found.
 
     The share of labels that are alone in their class estimates how much of the data belongs to
     classes that have none yet (Good, Biometrika 1953).
     """
-    counts = inputs.labels.rows.sum(0)
-    found = 1 - counts[counts <= 1].sum() / counts.sum()
     best, second = pad(scores, (0, 1)).topk(2).values.T
-    return 1 + _DOUBT * found**3 * (1 - best + second).clamp_(min=0)
+    doubt = (1 - best + second).clamp_(min=0)
+    if (guesses := inputs.guesses) is not None:  # They name the classes, and may be wrong.
+        right = scores.gather(1, guesses.argmax(1, keepdim=True))[:, 0]
+        return need_by_doubt(doubt.maximum((1 - right) * guesses.any(1)))
+    counts = inputs.labels.rows.sum(0)
+    return need_by_doubt((1 - counts[counts <= 1].sum() / counts.sum()) ** 3 * doubt)
+
+
+def need_by_doubt(doubt: Tensor) -> Tensor:
+    return 1 + _DOUBT * doubt
 
 
 def _in_unreached_components(
-    graph: Graph, degree: Tensor, labelled: Tensor, scores: Tensor | None, n: int
+    graph: Graph, degree: Tensor, labelled: Tensor, reached: Tensor | None, n: int
 ) -> Tensor:
     """The best-connected node of each component without a label, the largest component first.
 
@@ -108,7 +125,7 @@ def _in_unreached_components(
     size = component.bincount()
     nodes = order[component[order].argsort(stable=True)[size.cumsum(0) - size]]
     wanted = size * 20 * (len(labelled) + n) >= len(degree)
-    if scores is not None:
-        wanted |= ~scores[nodes].any(1)
+    if reached is not None:
+        wanted |= ~reached[nodes]
     wanted[component[labelled]] = False
     return nodes[wanted][size[wanted].argsort(descending=True, stable=True)[:n]]

@@ -23,10 +23,10 @@ def influence(
 ) -> tuple[Tensor, Tensor]:
     """The labelled nodes that speak for the node's class and their shares, the largest first."""
     labels, scores = inputs.labels, scores[node]
-    if (labels.nodes == node).any() or not scores.any():
+    voice = labels.weight * labels.rows[:, scores.argmax()]
+    if (labels.nodes == node).any() or not (scores.any() and voice.any()):
         nodes = labels.nodes[labels.nodes == node]
         return nodes, scores.new_ones(len(nodes))
-    voice = labels.weight * labels.rows[:, scores.argmax()]
     shares = _excess(_flow(inputs, state, settings, node), voice)
     shares += _excess(_likeness(inputs, graphs, node), voice)
     shares, order = shares.sort(descending=True, stable=True)

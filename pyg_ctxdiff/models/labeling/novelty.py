@@ -18,18 +18,30 @@ _SIGNS = 1.0, 0.15, 0.22  # The weights of distance, disagreement and angle.
 
 
 def of_nodes(inputs: Inputs, scores: Tensor) -> Tensor:
-    """How little of its class's flow arrives at a node, in deviations from the median node."""
+    """How little of its class's flow arrives at a node, in deviations from the median node.
+
+    Guesses reach every node, so with them the doubt about its class stands in for that.
+    """
+    if inputs.guesses is None:
+        lack, reached = _lack_of_flow(inputs, scores)
+    else:
+        lack = -scores.amax(1)[reached := scores.any(1)].logit(1e-4)
+    out = torch.full_like(scores[:, 0], MOST)
+    low, middle = lack.sort().values[[int(share * len(lack)) for share in (0.16, 0.5)]]
+    out[reached] = (lack - middle) / (middle - low).clamp(min=0.1)
+    return out.clamp_(max=MOST)
+
+
+def _lack_of_flow(inputs: Inputs, scores: Tensor) -> tuple[Tensor, Tensor]:
+    """At the nodes that a label reaches, and their mask."""
     (graph, weight), labels = inputs.scaled, inputs.labels
     found = reach(graph, labels.nodes)
-    out, reached = torch.full_like(scores[:, 0], MOST), found.component >= 0
+    reached = found.component >= 0
     leak = 0.02 / max(float(found.hops[reached].median()) / 3, 1) ** 2
     sources = torch.zeros_like(scores).index_copy_(0, labels.nodes, labels.rows)
     f = PoissonPropagation(leak=leak)(sources, graph, weight)
     f += sources * (ops.edge_sum(weight, graph) == 0)[:, None]  # No edge carries those off.
-    lack = -f.gather(1, scores.argmax(1, keepdim=True))[reached, 0].clamp(min=1e-9).log()
-    low, middle = lack.sort().values[[int(share * len(lack)) for share in (0.16, 0.5)]]
-    out[reached] = (lack - middle) / (middle - low).clamp(min=0.1)
-    return out.clamp_(max=MOST)
+    return -f.gather(1, scores.argmax(1, keepdim=True))[reached, 0].clamp(min=1e-9).log(), reached
 
 
 def of_rows(

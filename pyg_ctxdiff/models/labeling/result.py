@@ -20,7 +20,7 @@ from pyg_ctxdiff.models.label_propagation.prepared import Prepared
 from pyg_ctxdiff.models.label_propagation.run import FlowState
 from pyg_ctxdiff.models.label_propagation.settings import PropagationSettings
 from pyg_ctxdiff.models.labeling import novelty
-from pyg_ctxdiff.models.labeling.choose import choose
+from pyg_ctxdiff.models.labeling.choose import choose, need
 from pyg_ctxdiff.models.labeling.influence import influence
 from pyg_ctxdiff.models.labels import best_class
 
@@ -152,7 +152,7 @@ class PropagationResult:
         """
         labels = self._inputs.labels
         graphs = Groups.by(self._inputs.batch).among(labels.nodes)
-        if ((graphs.sum(labels.rows) > 0).sum(1) == 1).any():
+        if self._inputs.guesses is None and ((graphs.sum(labels.rows) > 0).sum(1) == 1).any():
             message = "With labels of one class only, a confidence of 1 says nothing"
             warn(f"{message}; label another class", CalibrationWarning)
         best = self._outcome.scores.argmax(1, keepdim=True)
@@ -171,15 +171,17 @@ class PropagationResult:
         """The `n` unlabelled nodes to label next, or all that are left.
 
         Components that no label reaches come first. The other nodes are varied, and stand for the
-        parts of the graph that are far from the labels or in doubt.
+        parts of the graph that are far from the labels, in doubt, or probably guessed wrongly.
         """
-        return choose(self._on_all.inputs, self._outcome.features, self._outcome.scores, n)
+        inputs, scores = self._on_all.inputs, self._outcome.scores
+        return choose(inputs, self._outcome.features, n, need(inputs, scores), scores.any(1))
 
     @_as_in_solve
     def explain(self, node: int) -> tuple[Tensor, Tensor]:
         """The labelled nodes that gave a node its class, and their shares, the largest first.
 
-        The shares sum to 1. Both are empty for a node without a class. It costs one solve.
+        The shares sum to 1. Both are empty for a node without a class, or if its class has only
+        guesses. It costs one solve.
         """
         node = node.item() if isinstance(node, Tensor) and node.numel() == 1 else node  # type: ignore[assignment]
         if check_count("node", node, minimum=0) >= len(self.labels):
@@ -230,9 +232,3 @@ class PropagationResult:
             f"PropagationResult(num_nodes={len(self.labels)}, converged={self.converged}, "
             f"num_iterations={self.num_iterations})"
         )
-
-
-def earlier_outcome(init: object) -> Outcome | None:
-    if not isinstance(init, PropagationResult | None):
-        raise TypeError(f"'init' must be a result of solve (got {type(init).__name__})")
-    return None if init is None else init._on_all

@@ -72,7 +72,7 @@ def _of_nodes(task: Task, evidence: Evidence, mean: _MeanOverNodes) -> Tensor:
 
 def _of_classes(task: Task) -> Tensor:
     """The number of labels; and the share of the labels and of the prior, against an even one."""
-    counts, present = task.counts, task.counts > 0
+    counts, present = task.counts, task.present
     num_classes = present.sum(1, keepdim=True).clamp(min=1)
     share = 2 * _log(normalize_rows(counts) * num_classes, 0.01, 100) * present
     prior = torch.zeros_like(counts)
@@ -84,7 +84,7 @@ def _of_classes(task: Task) -> Tensor:
 def _of_labels(task: Task, share: Tensor, size: Tensor) -> Tensor:
     """How many there are. Exactly even counts were chosen so, and say little of the sizes."""
     labels = task.counts.sum(1).clamp(min=1e-6)
-    num_classes = (task.counts > 0).sum(1).clamp(min=1).to(labels.dtype)
+    num_classes = task.present.sum(1).clamp(min=1).to(labels.dtype)
     unevenness = (share.square().sum(1) / num_classes).sqrt()
     facts = [_log(size / 800, 0.005, 5), _log(num_classes, 2, 80), labels / size]
     facts += [_log(labels / num_classes, 1, 500), _log(labels / 30, 0.05, 100)]
@@ -137,9 +137,11 @@ def _accuracies(task: Task, evidence: Evidence) -> Tensor:
     votes = (20 * torch.stack(scores, 2)).masked_fill_(~possible[..., None], -1e4).softmax(1)
     right = (votes * given[..., None]).sum(1)
     # Nothing is left of a class whose only label is left out.
-    weight = labels.weight * (graphs.project(labels.rows, task.counts) - 1).clamp(0, 1)
-    accuracy = graphs.sum(right, weight) / (graphs.sum(weight)[:, None] + 3)
-    asked = send(np.array([name in evidence.scores for name in SCORES]), given.device)
+    left = (graphs.project(labels.rows, task.counts) - 1).clamp(0, 1)
+    kinds = [[name in names for name in SCORES] for names in (evidence.scores, NAMES["guesses"])]
+    asked, is_guess = send(np.array(kinds), given.device)
+    weight = labels.weight[:, None] * left[:, None].where(~is_guess, 1)
+    accuracy = graphs.sum(right * weight) / (graphs.sum(weight) + 3)
     usual = accuracy[:, SCORES.index("stack" if "stack" in evidence.scores else "two steps"), None]
     leads = (4 * (accuracy - usual) * asked).clamp(-2, 2)
     return torch.cat([2 * usual, leads[:, 1:]], 1)  # The first score is the label itself.

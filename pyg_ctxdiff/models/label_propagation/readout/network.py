@@ -35,7 +35,7 @@ from pyg_ctxdiff.models.label_propagation.sources.base import Scores, log_score
 from pyg_ctxdiff.models.label_propagation.sources.means import Discriminant
 from pyg_ctxdiff.models.label_propagation.task import Task
 
-WEIGHTS = files(__package__) / "weights.npz"
+WEIGHTS, WEIGHTS_FOR_GUESSES = (files(__package__) / f"{n}.npz" for n in ("weights", "guesses"))
 _ROUNDS = 3
 _BELIEVED = "p", "log p", "evened", *Neighborhoods.NAMES, *NewRows.BY_MEANS
 _ROWS = BLOCK // (4 * WIDTH * CANDIDATES)
@@ -134,7 +134,7 @@ class _Pool:
 
     def __init__(self, task: Task, evidence: Evidence, facts: Facts) -> None:
         graphs, halo, counts = task.prepared.graphs, task.prepared.graph.halo, task.counts
-        self.graph, self._facts, self._present = graphs.index, facts, (counts > 0).to(counts.dtype)
+        self.graph, self._facts, self._present = graphs.index, facts, task.present.to(counts.dtype)
         cells = (self.graph[:, None] * counts.size(1) + evidence.classes).flatten()
         num_own = None if halo is None else halo.num_own * evidence.classes.size(1)
         self._cells = Groups(cells, counts.numel(), halo, num_own)
@@ -163,9 +163,10 @@ class _Pool:
 
 
 @cache
-def trained(device: torch.device, dtype: torch.dtype, fuse: bool) -> ReadOut:
-    """The read-out with the weights that come with the package."""
-    with torch.inference_mode(False), WEIGHTS.open("rb") as file, np.load(file) as arrays:
+def trained(device: torch.device, dtype: torch.dtype, fuse: bool, guesses: bool = False) -> ReadOut:
+    """The read-out with the package's weights: those for labels alone, or for `guesses` too."""
+    weights = WEIGHTS_FOR_GUESSES if guesses else WEIGHTS
+    with torch.inference_mode(False), weights.open("rb") as file, np.load(file) as arrays:
         with torch.device("meta"):  # So that no random number is drawn.
             network = ReadOut(fuse)
         state = {name: torch.from_numpy(arrays[name]).to(device, dtype) for name in arrays}

@@ -36,7 +36,10 @@ class Stack(NamedTuple):
     @staticmethod
     def fit(sample: Sample, earlier: Mapping[str, Source]) -> "Stack":
         first, counts = slice(_MOST_LABELS), sample.task.counts[0]
-        labels, log_sizes = sample.labels[first], (counts / counts.mean()).log()
+        labels, log_sizes = (
+            sample.labels[first],
+            (counts.where(counts > 0, 0.5) / counts.mean()).log(),
+        )
         scores = score(earlier, sample.rows(sample.views.of(first), labels))
         inputs = torch.stack([*scores.values(), log_sizes.expand_as(labels)])
         # Nothing is left of a class whose only label is left out.

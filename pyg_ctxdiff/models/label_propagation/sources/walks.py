@@ -22,7 +22,7 @@ def walks(task: Task, classes: Tensor, possible: Tensor) -> Scores:
     values[labels.nodes] = labels.rows * labels.weight[:, None]
     returned = values.gather(1, classes) * prepared.returns()[:, None]
     values = prepared.average(values)
-    company, one = _by_company(task, values).gather(1, classes), values.gather(1, classes)
+    company, one = by_company(task, values).gather(1, classes), values.gather(1, classes)
     values = prepared.average(values)
     two, long = (values.gather(1, classes) - returned).clamp_(min=0), torch.zeros_like(one)
     for _ in _LONG:
@@ -36,10 +36,11 @@ def walks(task: Task, classes: Tensor, possible: Tensor) -> Scores:
     return dict(zip(NAMES, (*found, *shares, company), strict=True))
 
 
-def _by_company(task: Task, near: Tensor) -> Tensor:
+def by_company(task: Task, near: Tensor) -> Tensor:
     """Which classes keep the company of a node's labelled neighbours, beyond chance `[N, C]`.
 
-    It tells of graphs whose edges join unlike classes. One graph's table of pairs is `[C, C]`.
+    It tells of graphs whose edges join unlike classes. With guesses as `near`, it tells which
+    classes they confuse. One graph's table of pairs is `[C, C]`.
     """
     labels, graphs = task.labels, task.prepared.graphs
     labelled, shares = graphs.among(labels.nodes), normalize_rows(task.counts)

@@ -1,0 +1,1 @@
+"""Filling in the missing values on a graph."""
