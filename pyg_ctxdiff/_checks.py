@@ -83,7 +83,9 @@ def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
 
 def check_tensor(name: str, value: Any, device: torch.device | None = None) -> None:
     if isinstance(value, tuple):
-        hint = "; edges cannot join two types of nodes" if name in ("f", "x", "phi") else ""
+        hint = (
+            "; edges cannot join two types of nodes" if name in ("f", "x", "phi", "values") else ""
+        )
         raise TypeError(f"'{name}' must be one tensor (got a tuple){hint}")
     if not isinstance(value, Tensor):
         is_networkx = type(value).__module__.startswith("networkx")

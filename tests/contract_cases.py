@@ -1,7 +1,7 @@
 """The layers and models that the contract is checked on. A new one joins by adding a `Case`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -21,6 +21,7 @@ from tests import reference as ref
 
 # What each input is indexed by.
 NODE_INPUTS = ("f", "x", "y", "pos", "out", "sources", "phi", "mu", "lambda1", "lambda2")
+NODE_INPUTS += ("y_soft", "values")
 EDGE_INPUTS = ("edge_weight", "diffusivity", "flux", "edge_attr")
 
 
@@ -89,6 +90,12 @@ def _propagation(name, equation, **options):
         static=False,
         differentiable=False,
     )
+
+
+def _as_tags(module, y, **inputs):
+    """A row of zeros marks an unlabelled node in the other cases."""
+    is_matrix = torch.is_tensor(y) and y.dim() == 2 and y.layout == torch.strided
+    return module(y, mask=(y != 0).any(1) if is_matrix else None, **inputs)
 
 
 def _learned(layer, channels, **options):
@@ -268,6 +275,21 @@ CASES = [
         method="paper",
         sigma=1.0,
         num_steps=9,
+    ),
+    replace(_propagation("guesses", None, tol=1e-12), inputs="y edge_index edge_weight y_soft"),
+    replace(
+        _propagation("tags", None, tol=1e-12, multilabel=True),
+        inputs="y edge_index edge_weight",
+        run=_as_tags,
+    ),
+    Case(
+        "ContextInterpolation",
+        partial(models.ContextInterpolation, tol=1e-12),
+        "values edge_index edge_weight",
+        reference_propagation.interpolation,
+        takes_batch=True,
+        static=False,
+        differentiable=False,
     ),
     *map(_attention, ["softmax", "pct"]),
     _tmd("edges", "x out edge_index"),

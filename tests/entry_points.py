@@ -11,7 +11,12 @@ from torch_geometric.data import Data
 
 from pyg_ctxdiff import distributed, graph, inspection, models, nn, transforms
 from pyg_ctxdiff.episodes import Episodes
-from pyg_ctxdiff.estimator import ContextDiffusionClassifier, LabeledKFold, choose_rows
+from pyg_ctxdiff.estimator import (
+    ContextDiffusionClassifier,
+    ContextDiffusionRegressor,
+    LabeledKFold,
+    choose_rows,
+)
 from tests.test_contract import cast, sample
 
 
@@ -71,6 +76,11 @@ def _estimate(x, y, out):
     return model.predict_proba(out), model.novelty(out), model.confidence_, model.suggest(2)
 
 
+def _from_guesses(x, y, y_soft):
+    x, y, y_soft = _arrays(x, y, y_soft)
+    return ContextDiffusionClassifier(4).fit(x, y, y_soft=y_soft).label_distributions_
+
+
 def _update(rows, y):
     model = ContextDiffusionClassifier(4).fit(torch.eye(12).numpy(), [0, 2] * 6)
     return model.update(*_arrays(rows, y)).label_distributions_
@@ -114,6 +124,21 @@ _CALLS = {
     "Episodes": lambda x, classes: Episodes(x, classes, 1, way=2, queries=2)[0].y,
     "ContextDiffusionClassifier": _estimate,
     "ContextDiffusionClassifier.update": _update,
+    "ContextDiffusionClassifier.y_soft": _from_guesses,
+    "ContextDiffusionClassifier.partial_fit": lambda out, y: (
+        ContextDiffusionClassifier(4)
+        .fit(torch.eye(3).numpy(), [0, 1, 2])
+        .partial_fit(*_arrays(out, y))
+        .confidence_
+    ),
+    "ContextDiffusionRegressor": lambda x, mu, out: (
+        ContextDiffusionRegressor(4).fit(*_arrays(x, mu)).predict(*_arrays(out))
+    ),
+    "TagResult": lambda y_soft, edge_index, mask, x: (
+        models.ContextLabelPropagation(multilabel=True)
+        .solve(y_soft, edge_index, mask, x=x)
+        .suggest(2)
+    ),
     "choose_rows": lambda x: choose_rows(*_arrays(x), 3, n_neighbors=4),
     "LabeledKFold": lambda x, y: list(LabeledKFold(2).split(*_arrays(x, y))),
     "choose_nodes": lambda edge_index, edge_weight, x: models.choose_nodes(

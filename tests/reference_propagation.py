@@ -91,3 +91,23 @@ def meet(p, sizes):
     for _ in range(100):
         p = normalize(p * sizes / p.sum(0), p=1)
     return p
+
+
+def interpolation(values, edge_index, w):
+    """`ContextInterpolation` on a connected simple graph, by dense solves."""
+    W, known = reference.dense(edge_index, w, len(values)), ~values.isnan()
+    W = (W + W.T) / 2
+    walk = W / W.sum(1, keepdim=True)
+    escape = (1 - 2 * (walk @ walk).diagonal()).clamp(min=0) / 3
+
+    def fill(W):
+        out = values.clone()
+        for column, k in zip(out.T, known.T, strict=True):
+            pull = W * (1 + k * escape * (~k).sum() / k.sum())
+            laplacian = pull.sum(1).diag() - pull
+            column[~k] = torch.linalg.solve(laplacian[~k][:, ~k], pull[~k][:, k] @ column[k])
+        return out
+
+    deviation = (values - values.nanmean(0)).square().nanmean(0).sqrt()
+    sqdist = torch.cdist(*[fill(W) / deviation] * 2).square()
+    return fill(W * ((-sqdist / (9 * sqdist[W > 0].mean())).exp() + 0.02))

@@ -39,6 +39,7 @@ BUDGETS = {
     "PoissonPropagation": (2000, 9, None),
     "Label propagation with features": (7200, 74, None),
     "Label propagation on a path": (5700, 70, None),
+    "ContextInterpolation": (2500, 40, None),
     "KNNAffinity": (130, 6, None),
     "knn_graph": (30, 1, None),
     "radius_graph": (30, 2, None),

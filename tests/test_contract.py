@@ -24,7 +24,9 @@ from tests.contract_cases import CASES, EDGE_INPUTS, NODE_INPUTS
 from tests.memory import peak_bytes
 from tests.user_models import public_modules
 
-pytestmark = pytest.mark.filterwarnings("ignore:No label reaches", "ignore:.*has one class")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:No label reaches", "ignore:.*has one class", "ignore:No known value", "ignore:The tags"
+)
 NOT_NEGATIVE = ("edge_weight", "diffusivity", "edge_attr", "mu", "lambda1", "lambda2")
 
 
@@ -42,7 +44,7 @@ def sample(n=12, edge_index=None, channels=3):
     random = partial(torch.rand, dtype=torch.float64)
     y = torch.zeros(n, channels, dtype=torch.float64)
     y[:4] = torch.eye(channels)[[0, 1, 2, 0]][:n]
-    return {
+    drawn = {
         **{name: 2 * random(n, channels) for name in ("f", "x", "pos", "out", "sources")},
         **{name: random(n) for name in ("mu", "lambda1")},
         "lambda2": random(n, channels),
@@ -56,6 +58,8 @@ def sample(n=12, edge_index=None, channels=3):
         "flux": random(edge_index.size(1), channels),
         "edge_attr": 0.1 + random(edge_index.size(1), 2),
     }
+    gaps = (drawn["x"] < 1) & (torch.arange(n) > 1)[:, None]
+    return drawn | {"y_soft": drawn["f"].softmax(1), "values": drawn["f"].where(~gaps, torch.nan)}
 
 
 def run(case, module, **arguments):
@@ -192,7 +196,7 @@ def test_dtype_follows_the_input(case, dtype, device):
     slack = 2 * rounding * case.learned  # Autocast rounds inside the linear layers.
     assert_close(out, expected.to(dtype), atol=1e-4 + slack, rtol=max(rounding, 1e-4))
     assert torch.equal(out, again)
-    assert_close(inputs, before, rtol=0, atol=0)
+    assert_close(inputs, before, rtol=0, atol=0, equal_nan=True)
 
 
 @cases()
@@ -212,7 +216,8 @@ def test_bad_input_is_named(case):
         if name == "edge_index":
             wrong = [value + 1, value - 1, value.double(), value.T, value.tolist()]
         else:
-            wrong = [value * torch.nan, value.tolist()]
+            takes_nan = name in ("values", "y_soft") or case.name.endswith("tags")
+            wrong = [value * (torch.inf if takes_nan else torch.nan), value.tolist()]
             wrong += [value[1:]] if name in EDGE_INPUTS else []
             wrong += [-value] if name in NOT_NEGATIVE else []
         for bad in wrong:
@@ -335,7 +340,7 @@ def test_is_an_ordinary_module(case):
 def test_works_in_sequential(case):
     inputs, module = sample() | {"mask": None}, case.make(fuse=True)
     names = case.inputs.replace("y edge_index", "y edge_index mask").split()
-    names = [name for name in names if not name.startswith(("mu", "lambda"))]
+    names = [name for name in names if not name.startswith(("mu", "lambda", "y_soft"))]
     names = ["data", *names[2:]] if case.image else names
     inputs["data"] = Data(inputs["x"], grid_shape=inputs["grid_shape"])
     model = Sequential(", ".join(names), [(module, f"{', '.join(names)} -> out")])

@@ -111,7 +111,8 @@ def test_denoise_surface(run):
     assert max(at_creases["Anisotropic"], at_creases["Consistent"]) < at_creases["Isotropic"]
 
 
-def test_classify_citations(run, monkeypatch):
+@pytest.fixture
+def planetoid(monkeypatch):
     """Three topics, each with its own words and its own citations, stand in for Cora."""
     with torch.device("cpu"):
         y, split = torch.arange(150) // 50, torch.arange(150) % 5
@@ -120,7 +121,29 @@ def test_classify_citations(run, monkeypatch):
     data = Data(x, edges, y=y, train_mask=split == 0, val_mask=split == 1, test_mask=split > 1)
     dataset = InMemoryDataset()
     dataset.data, dataset.slices = dataset.collate([data])
-    monkeypatch.setattr("torch_geometric.datasets.Planetoid", lambda root, name: dataset)
+    monkeypatch.setattr("torch_geometric.datasets.Planetoid", lambda root, name, **options: dataset)
+
+
+def test_correct_predictions(run, planetoid):
+    mlp, _, ours = percentages(run("correct_predictions.py", "root"))
+    assert ours > max(mlp + 15, 90)
+
+
+def test_label_from_names(run, monkeypatch):
+    rng, y, names = np.random.default_rng(0), np.arange(300) % 3, ["art", "law", "world news"]
+    x, vectors = rng.normal(size=(300, 128)) + 5 * np.eye(128)[y], np.eye(3, 128)
+    vectors += 0.2 * rng.normal(size=(3, 128))
+    encoded = {f"Row {row}": x[row] for row in range(300)} | dict(zip(names, vectors, strict=True))
+    encoder = SimpleNamespace(encode=lambda texts, **_: np.array([encoded[t] for t in texts]))
+    module = SimpleNamespace(SentenceTransformer=lambda name: encoder)
+    monkeypatch.setitem(sys.modules, "sentence_transformers", module)
+    Path("rows.txt").write_bytes("".join(f"Row {r}\r\n" for r in range(300)).encode("utf-8-sig"))
+    assert len(percentages(run("label_from_names.py", "rows.txt", *names))) == 5
+    right = np.array(Path("labels.txt").read_text().splitlines()) == np.array(names)[y]
+    assert right.mean() > max(np.mean((x @ vectors.T).argmax(1) == y) + 0.05, 0.95)
+
+
+def test_classify_citations(run, planetoid):
     output = run("classify_citations.py", "root", "--node", 2, "--epochs", 60)
     accuracy, whole, without_picked, without_random = percentages(output)
     assert accuracy > 80

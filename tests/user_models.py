@@ -92,6 +92,10 @@ LAYERS = {
         models.ContextLabelPropagation,
         lambda layer, h, e: layer(_supports(h), e) * h,  # It has no gradient to pass.
     ),
+    "ContextInterpolation": (
+        models.ContextInterpolation,
+        lambda layer, h, e: layer(h.where(_supports(h)[:, None] != 1, torch.nan), e) * h,
+    ),
     "PointCloudTransformer": (
         lambda: models.PointCloudTransformer(WIDTH, preset="small", head="point"),
         lambda layer, h, e: layer(h),

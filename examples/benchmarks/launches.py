@@ -72,6 +72,9 @@ def calls(triton=False):
         "PoissonPropagation": partial(nn.PoissonPropagation(), x, graph, w),
         "Label propagation with features": partial(propagate, y, graph, edge_weight=w, x=features),
         "Label propagation on a path": partial(propagate, ends, prepare(path, len(ends))),
+        "ContextInterpolation": partial(
+            models.ContextInterpolation(), y.where(y >= 0, torch.nan), graph
+        ),
         "KNNAffinity": partial(nn.KNNAffinity(), features),
         "knn_graph": partial(knn_graph, clouds[0], 10, clouds[1]),
         "radius_graph": partial(radius_graph, clouds[0], 0.1, clouds[1]),

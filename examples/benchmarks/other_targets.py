@@ -38,7 +38,7 @@ concrete modeldata concrete compressive_strength
 diamonds ggplot2 diamonds price
 quakes datasets quakes depth
 salaries ISLR Hitters Salary
-bicycles ISLR2 Bikeshare bikers casual registered
+houses AER HousePrices price
 meat modeldata meats fat water protein
 """
 VALIDATION = 200  # Labelled rows that only the peers get.

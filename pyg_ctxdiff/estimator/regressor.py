@@ -72,7 +72,7 @@ class ContextDiffusionRegressor(RegressorMixin, GraphEstimator):
 
     def fit(self, X: Any, y: Any) -> "ContextDiffusionRegressor":
         """Fill in the NaN of `y`, which is `[N]` or `[N, columns]`."""
-        layout = Layout(self.affinity, self.n_neighbors, self.metric, align=False)
+        layout = Layout(self.affinity, self.n_neighbors, self.metric)
         model = ContextInterpolation(self.diffusivity)
         (rows, schema), given = read_rows(X, layout.precomputed, self), read_numbers(y)
         check_consistent_length(rows, given)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from scipy.sparse import csr_array, issparse
 from torch import Tensor
+from torch.nn.functional import pad
 
 from pyg_ctxdiff.estimator.metrics import Metric
 from pyg_ctxdiff.estimator.neighbors import Neighbors, search, search_few
@@ -15,6 +16,7 @@ from pyg_ctxdiff.estimator.points import as_dense, as_tensor
 from pyg_ctxdiff.estimator.tables.metric import TableMetric
 
 _FEW = 4  # Queries that are not worth a tree, or a copy of the points.
+_AT_FIRST = 2
 
 
 @dataclass(frozen=True)
@@ -43,16 +45,22 @@ class Space:
     def extended(self, old: Neighbors, device: Any) -> Neighbors:
         """The points' own neighbours, from those that the first points have among themselves."""
         first, k, angular = old.num_points, max(self.scales), self.metric.name == "cosine"
-        parts = self.points, self.points[:first], self.points[first:]
-        every, earlier, new = (as_tensor(points, device) for points in parts)
+        every, new = (as_tensor(points, device) for points in (self.points, self.points[first:]))
         of_new = search(every, new, k + 1, angular).without_own(first)
-        among_new = search(new, earlier, k, angular)
-        sqdist, order = torch.cat([old.sqdist, among_new.sqdist], 1).sort(stable=True)
-        index = torch.cat([old.points, among_new.points + first], 1).gather(1, order[:, :k])
-        return of_new._replace(
-            points=torch.cat([index, of_new.points]),
-            sqdist=torch.cat([sqdist[:, :k], of_new.sqdist]),
-        )
+        room = (0, of_new.points.size(1) - old.points.size(1))  # The old points may have been few.
+        index = torch.cat([pad(old.points, room), of_new.points])
+        sqdist = torch.cat([pad(old.sqdist, room, value=torch.inf), of_new.sqdist])
+        # Few new points enter an old one's list, so ask for more only while all of them do.
+        rows, wanted = torch.arange(first, device="cpu"), min(_AT_FIRST, k)
+        while len(rows):
+            found = search(new, as_tensor(self.points[rows.numpy()], device), wanted, angular)
+            done = (found.sqdist[:, -1] >= sqdist[rows, -1]) | (wanted >= min(k, len(new)))
+            own = rows[done]
+            both, order = torch.cat([sqdist[own], found.sqdist[done]], 1).sort(stable=True)
+            ends = torch.cat([index[own], first + found.points[done]], 1).gather(1, order)
+            sqdist[own], index[own] = both[:, : index.size(1)], ends[:, : index.size(1)]
+            rows, wanted = rows[~done], k
+        return of_new._replace(points=index, sqdist=sqdist)
 
     def place(self, X: Any, device: Any) -> tuple[Tensor, csr_array]:
         """New rows after the metric, and their affinities to the points."""

@@ -19,17 +19,19 @@ from pyg_ctxdiff.inspection.classes import in_order, read_node_labels
 from pyg_ctxdiff.inspection.edges import Edges, check_graph
 from pyg_ctxdiff.inspection.features import read_features
 from pyg_ctxdiff.inspection.files import defaults
+from pyg_ctxdiff.inspection.guesses import read_guesses
 from pyg_ctxdiff.inspection.values import as_names
 from pyg_ctxdiff.models import ContextLabelPropagation
 
 
 def label_nodes(
     graph: nx.Graph,
-    labels: Mapping[Any, Any] | str,
+    labels: Mapping[Any, Any] | str | None,
     *,
     weight: Hashable | None = "weight",
     features: Sequence[str] | str | None = None,
     class_prior: Mapping[Any, float] | None = None,
+    y_soft: Any = None,
     write: bool = False,
     model: ContextLabelPropagation | None = None,
 ) -> dict[Any, Any]:
@@ -47,6 +49,9 @@ def label_nodes(
             where it is absent, and everywhere with `None`.
         features: Node attributes that hold numbers or vectors, to use as evidence beside the edges.
         class_prior: Known class sizes or proportions, as `{label: size}`.
+        y_soft: Guesses, as `{node: label}` or `{node: {label: probability}}`, the name of a node
+            attribute that holds either, or a DataFrame with a row for each node. Labels outweigh
+            them. With guesses, `labels` may be empty or `None`.
         write: Put the results on the graph, for `report`, `strongest_path` and `plot_graph`. Nodes
             get `pred`, `given_label` and `scores[label]`, and edges `diffusivity`. Older values of
             these attributes are replaced.
@@ -59,12 +64,16 @@ def label_nodes(
         >>> label_nodes(nx.path_graph("abcd"), {"a": "red", "d": "blue"})
         {'a': 'red', 'b': 'red', 'c': 'blue', 'd': 'blue'}
     """
-    given, edges = read_node_labels("labels", labels, check_graph(graph)), Edges.of(graph)
-    if not given:
+    given = read_node_labels("labels", {} if labels is None else labels, check_graph(graph))
+    edges, classes, guesses = Edges.of(graph), in_order(given.values()), None
+    if y_soft is not None:
+        classes, guesses = read_guesses(y_soft, graph, classes)
+    if not classes:
         raise ValueError("'labels' gives no node a label")
     if not isinstance(model, ContextLabelPropagation | None):
         raise TypeError(f"'model' must be a ContextLabelPropagation (got {type(model).__name__})")
-    classes = in_order(given.values())
+    if model is not None and model.multilabel:
+        raise ValueError("'model' has multilabel=True, but each node gets one label here")
     number = {label: index for index, label in enumerate(classes)}
     y = np.array([number[given[node]] if node in given else -1 for node in graph])
     model = model or ContextLabelPropagation()
@@ -72,8 +81,9 @@ def label_nodes(
     if write:
         cause = f"'write' gives {len(graph):,} nodes a score for each of {len(classes):,} classes"
         check_size(cause, 100 * len(graph) * len(classes))
-    joint = x is not None or class_prior is not None or model.distrust or [*model.parameters()]
-    columns = _Columns(y, None if joint else edges.ends)
+    joint = any(option is not None for option in (x, class_prior, guesses))
+    joint = joint or model.distrust or bool([*model.parameters()])
+    columns = _Columns(y, len(classes), None if joint else edges.ends)
     result = model.solve(
         torch.from_numpy(columns.y),
         torch.from_numpy(edges.ends),
@@ -81,6 +91,7 @@ def label_nodes(
         batch=torch.from_numpy(columns.group),
         x=x,
         class_prior=None if class_prior is None else _prior(class_prior, classes),
+        y_soft=None if guesses is None else torch.from_numpy(guesses),
         quiet=True,
     )
     scores = result.scores.numpy()
@@ -112,6 +123,7 @@ class _Columns:
 
     Args:
         y: Each node's class, or -1.
+        count: The number of classes.
         ends: The edges. Without them, each class has a column of its own.
 
     Attributes:
@@ -119,14 +131,16 @@ class _Columns:
         y: Each node's column, or -1.
     """
 
-    def __init__(self, y: np.ndarray, ends: np.ndarray | None) -> None:
-        self.group, labelled, count = np.zeros_like(y), y >= 0, y.max() + 1
-        if ends is not None:
-            ends = np.hstack([ends, [np.flatnonzero(labelled), len(y) + y[labelled]]])
-            matrix = coo_array((np.ones(ends.shape[1]), tuple(ends)), (len(y) + count,) * 2)
-            found = csgraph.connected_components(matrix, directed=False)[1][: len(y)]
-            found[~np.isin(found, found[labelled])] = found[labelled][0]
-            self.group += np.unique(found, return_inverse=True)[1]
+    def __init__(self, y: np.ndarray, count: int, ends: np.ndarray | None) -> None:
+        self.group, labelled = np.zeros_like(y), y >= 0
+        if ends is None:
+            self.y, self._classes, self._first = y, np.arange(count), self.group
+            return
+        ends = np.hstack([ends, [np.flatnonzero(labelled), len(y) + y[labelled]]])
+        matrix = coo_array((np.ones(ends.shape[1]), tuple(ends)), (len(y) + count,) * 2)
+        found = csgraph.connected_components(matrix, directed=False)[1][: len(y)]
+        found[~np.isin(found, found[labelled])] = found[labelled][0]
+        self.group += np.unique(found, return_inverse=True)[1]
         pairs, place = np.unique((self.group * count + y)[labelled], return_inverse=True)
         self._classes, self._first = pairs % count, np.searchsorted(pairs, self.group * count)
         self.y = y.copy()

@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from pyg_ctxdiff.estimator import ContextDiffusionClassifier
+from pyg_ctxdiff.estimator import ContextDiffusionClassifier, ContextDiffusionRegressor
 
 X, TRUTH = make_blobs(90, centers=[[0, 0], [6, 0]], random_state=0, shuffle=False)
 KNOWN = np.isin(np.arange(90), [0, 1, 45, 46])
@@ -23,7 +23,11 @@ def model(device):
 
 @pytest.mark.filterwarnings("ignore:'y' holds only -1 and 1", "ignore:.*get no class")
 @parametrize_with_checks(
-    [ContextDiffusionClassifier(), ContextDiffusionClassifier(affinity="precomputed")]
+    [
+        kind(affinity=affinity)
+        for kind in (ContextDiffusionClassifier, ContextDiffusionRegressor)
+        for affinity in ("knn", "precomputed")
+    ]
 )
 def test_scikit_learn_checks(estimator, check, monkeypatch):
     monkeypatch.setenv("SCIPY_ARRAY_API", "1")  # One check skips itself otherwise.

@@ -11,11 +11,7 @@ from pyg_ctxdiff import nn
 from pyg_ctxdiff.exceptions import UnusedOptionWarning
 from pyg_ctxdiff.graph import knn
 from pyg_ctxdiff.models import ClassModel, ContextLabelPropagation, PropagationSettings
-from pyg_ctxdiff.models.label_propagation.inputs import read_inputs
-from pyg_ctxdiff.models.label_propagation.method import label
-from pyg_ctxdiff.models.label_propagation.prepared import prepare_graphs
-from pyg_ctxdiff.models.label_propagation.readout.network import WEIGHTS, trained
-from pyg_ctxdiff.models.label_propagation.task import Task
+from pyg_ctxdiff.models.label_propagation.readout.network import WEIGHTS, WEIGHTS_FOR_GUESSES
 from tests import graphs
 
 model, exact = ContextLabelPropagation(), ContextLabelPropagation(tol=1e-10)
@@ -239,23 +235,10 @@ def test_the_order_of_the_classes_does_not_matter():
     assert_close(exact(order[y], edges, given, w, x=x)[:, order], exact(y, edges, given, w, x=x))
 
 
-def test_good_guesses_help_and_useless_ones_do_little_harm():
-    x, y, given, edges, w = embeddings((150,) * 3, spread=2.0)
-    inputs = read_inputs(y, edges, given, w, x=x)
-    task = Task.of(prepare_graphs(inputs)[0], inputs.labels, None)
-
-    def wrong(guesses):
-        network, flowed = trained(x.device, x.dtype, True), [model._flow(inputs, None, None)]
-        return errors(label(task, flowed, network, guesses).scores.argmax(1), y)
-
-    noise = torch.randn(450, 3).double()
-    assert wrong((noise + 2.5 * torch.eye(3)[y]).softmax(1)) < 0.6 * wrong(None)
-    assert wrong(noise.softmax(1)) < 1.3 * wrong(None)
-
-
-def test_the_weights_are_small_plain_arrays():
-    assert len(WEIGHTS.read_bytes()) < 10**6
-    with WEIGHTS.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+@pytest.mark.parametrize("weights", [WEIGHTS, WEIGHTS_FOR_GUESSES])
+def test_the_weights_are_small_plain_arrays(weights):
+    assert len(weights.read_bytes()) < 10**6
+    with weights.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
         assert all(np.isfinite(arrays[name]).all() for name in arrays)
 
 

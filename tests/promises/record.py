@@ -75,6 +75,7 @@ def public():
 def parameters(value):
     """Each parameter as text, such as `k=10`, with a `*` before those that are keyword-only."""
     results = (graph.Graph, graph.Halo, models.PropagationResult, models.ScribbleResult)
+    results += (models.TagResult,)
     if isinstance(value, property) or value in results:
         return []  # Users build none of these themselves.
     if inspect.isclass(value) and issubclass(value, Warning):

@@ -171,6 +171,16 @@ CASES = [
         rough="value",
     ),
     Case(
+        "ContextInterpolation",
+        _fixed(models.ContextInterpolation, tol=1e-4),
+        "x labels edge_index edge_weight",
+        lambda module, x, y, graph, w: module(
+            x.masked_fill(y[:, None] < 0, float("nan")), graph, w
+        ),
+        constants="x edge_weight",
+        rough="value",
+    ),
+    Case(
         "PointCloudTransformer",
         _fixed(models.PointCloudTransformer, 10, preset="small"),
         "pos cloud",

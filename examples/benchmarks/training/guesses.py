@@ -61,7 +61,7 @@ def _of_a_model(known, count, prepared, x, rng):
 
 
 def _noisy(y, count, x, rng, is_useful):
-    """Biased, too sure or too shy. Like rows share much of their error, and classes get confused."""
+    """Biased, too sure or too shy. Like rows share much of their error, and classes get mixed."""
     width = count + rng.integers(1, count + 1) * (rng.random() < 0.15)  # Some have no rows.
     shared = x @ rng.normal(size=(x.shape[1], width))
     noise = rng.uniform(0.3, 1) * rng.normal(size=(len(y), width))

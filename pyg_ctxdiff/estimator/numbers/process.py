@@ -9,8 +9,8 @@ from sklearn.metrics import euclidean_distances
 
 _FOR_THE_KERNEL, _ANCHORS, _MOST_LABELS = 400, 1024, 16_384
 _STEPS, _BLOCK = 40, 4096
-# The logarithms of the slope, the curved part's variance, the noise's, and the inverse length: their
-# means before any label, and their deviations. Each column's slope and rate deviate from these.
+# The logarithms of the slope, the curved part's variance, the noise's, and the inverse length:
+# their means before any label, and their deviations. Each column's slope and rate differ a little.
 _USUAL, _VAGUE = np.log([0.8, 0.25, 0.15, 0.55]), np.array([0.75, 1.3, 1.7, 0.7])
 _COLUMNS_DIFFER, _PARTS_DIFFER = 0.4, 0.3
 

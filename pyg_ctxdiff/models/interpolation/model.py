@@ -14,12 +14,13 @@ from pyg_ctxdiff.exceptions import UnreachedWarning, warn
 from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, check_graphs, edge_weights, prepare_for
 from pyg_ctxdiff.graph.components import reach, simplify
 from pyg_ctxdiff.graph.groups import Groups
-from pyg_ctxdiff.models.interpolation.gaps import Gaps
+from pyg_ctxdiff.models.interpolation.gaps import Gaps, extreme
 from pyg_ctxdiff.nn.diffusion.resolver import bind, resolve_diffusivity
 from pyg_ctxdiff.nn.messages import Flux
 
 _SIGMA, _FLOOR = 3.0, 0.02
 _GAIN = 1 / 3  # More would blur the borders, and less would leave spikes.
+_GUIDES = 192
 _WEAKEST = 1e-12  # Of a graph's largest weight.
 
 
@@ -30,10 +31,10 @@ class ContextInterpolation(Flux):
 
     .. math:: \sum_j w_{ij} q_{ij} g_j (f_i - f_j) = 0.
 
-    The diffusivity q is recomputed from all columns of the solution, which weakens the edges
-    across a jump. The gain g is 1 on missing values. Known ones count more where they are few, as
-    in Shi, Osher and Zhu (2017), or they would be spikes on a flat ground. On a path they do not,
-    and the values between two known ones lie on a line.
+    The diffusivity q is recomputed from the solution, which weakens the edges across a jump. All
+    columns share it, and up to 192 evenly spaced ones set it. The gain g is 1 on missing values.
+    Known ones count more where they are few, as in Shi, Osher and Zhu (2017), or they would be
+    spikes on a flat ground. On a path they do not, and the values between two lie on a line.
 
     Known values stay, and each column may have its own gaps and unit. No result leaves the range
     of its column's known values. One that none of them reaches is their mean, or 0 if there are
@@ -47,8 +48,7 @@ class ContextInterpolation(Flux):
             to a non-negative value per edge, or `None` for smooth results without borders.
         num_steps: How many times q is recomputed.
         sigma: The `sigma` of a diffusivity given by name: by default 3 typical differences.
-        tol: The solver stops once every value is this near to its neighbours' mean, in deviations
-            of its column's known values.
+        tol: The solver stops once its error seems to be under this share of a column's range.
         fuse: Use compiled kernels that store no messages. With `False`, `message` is called.
 
     Example:
@@ -63,7 +63,7 @@ class ContextInterpolation(Flux):
         *,
         num_steps: int = 1,
         sigma: float | None = None,
-        tol: float = 1e-3,
+        tol: float = 1e-2,
         fuse: bool = True,
     ) -> None:
         super().__init__(fuse)
@@ -124,29 +124,31 @@ class ContextInterpolation(Flux):
             known.div_(2).sub_(low / 2).div_(span).masked_fill_(missing, 0)
             mean = graphs.spread(graphs.sum(known) / count)
             known.addcmul_(present, mean, value=-1)
-            unit = graphs.spread((graphs.sum(known.square()) / count).sqrt().clamp(min=1e-6))
+            unit = (graphs.sum(known.square()) / count).sqrt().clamp(min=1e-6)
             del present
-            f = self._fill(known.div_(unit), missing, graph, weight, graphs)
-            share = f.mul_(unit).add_(mean).clamp_(0, 1)
+            flux = partial(self.propagate, graph)
+            known /= graphs.spread(unit)
+            gaps = Gaps(known, missing, graph, graphs, flux, 1 / unit, self.uses_kernels)
+            share = self._fill(gaps, weight).mul_(graphs.spread(unit)).add_(mean).clamp_(0, 1)
             filled = (low * (1 - share)).addcmul_(high, share).clamp_(low, high)
         return filled.where(missing, given).to(values.dtype).view(values.shape)
 
-    def _fill(
-        self, known: Tensor, missing: Tensor, graph: Graph, weight: Tensor, graphs: Groups
-    ) -> Tensor:
+    def _fill(self, gaps: Gaps, weight: Tensor) -> Tensor:
+        graph, graphs = gaps.graph, gaps.graphs
         target, reverse = graph.edge_index[1], graph.reverse()
         weight = (weight / graphs.spread(graphs.max(weight, target), target)).clamp_(min=_WEAKEST)
         share = weight * ops.inverse_degree(weight, graph).index_select(0, target)
         # From a node of a path, half of all walks are back after two steps, and none gets away.
         escape = (1 - 2 * ops.edge_sum(share * share[reverse], graph)).clamp_(min=0) * _GAIN
-        flux = partial(self.propagate, graph)
-        gaps = Gaps(known, missing, graph, graphs, flux, self.tol, self.uses_kernels)
-        f = torch.zeros_like(known)
-        gaps.solve_(f, weight, escape)
         diffusivity = bind(self.diffusivity, None, graph, weight, None, graphs.index)
+        f, guided = torch.zeros_like(gaps.values), weight
+        every = torch.arange(f.size(1), device=f.device)
+        guides = every[:: -(-len(every) // _GUIDES)]
         for _ in range(0 if self.diffusivity is None else self.num_steps):
-            q = diffusivity(f + known)
-            gaps.solve_(f, weight * (q.lerp(q[reverse], 0.5) + _FLOOR), escape)
+            gaps.solve_(f, guides, guided, escape, self.tol)
+            q = diffusivity(f[:, guides] + gaps.values[:, guides])
+            guided = weight * (q.lerp(q[reverse], 0.5) + _FLOOR)
+        gaps.solve_(f, every[gaps.values.any(0)], guided, escape, self.tol)
         return f
 
     def __repr__(self) -> str:
@@ -155,16 +157,8 @@ class ContextInterpolation(Flux):
 
 def _ranges(values: Tensor, graphs: Groups) -> list[Tensor]:
     """The least and the largest known value of each graph's columns `[G, C]`, or else zeros."""
-    ends = []
-    for name, none in (("amin", torch.inf), ("amax", -torch.inf)):
-        own = values.nan_to_num(none)
-        if len(graphs.size) == 1:
-            end = getattr(own, name)(0, keepdim=True)
-        else:
-            end = own.new_full((len(graphs.size), own.size(1)), none)
-            end.scatter_reduce_(0, graphs.index[:, None].expand_as(own), own, name)
-        ends.append(end.nan_to_num_(0, 0, 0))
-    return ends
+    ends = ("amin", torch.inf), ("amax", -torch.inf)
+    return [extreme(values.nan_to_num(v), graphs, name).nan_to_num_(0, 0, 0) for name, v in ends]
 
 
 def _warn_of_unreached(missing: Tensor, graph: Graph, graphs: Groups) -> None:

@@ -38,7 +38,7 @@ def read_tags(
         if len(pairs) and not (len(own.nodes) or (guessed is not None and guessed.any())):
             raise ValueError(f"'y' is unknown everywhere for tag {tag}")
         prior = None if shares is None else read_prior(shares[tag], own, joint.batch, None)
-        each.append(replace(joint, x=None, labels=own, prior=prior, guesses=guessed))
+        each.append(replace(joint, labels=own, prior=prior, guesses=guessed))
     return joint, each
 
 

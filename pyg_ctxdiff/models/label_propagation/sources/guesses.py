@@ -1,7 +1,7 @@
 """Another model's guesses: as they were given, and as the graph and the features amend them.
 
 No label enters those, so the labelled nodes show how far each can be trusted. TransCLIP (Zanella
-et al., NeurIPS 2024) and StatA (Zanella et al., CVPR 2025) also refit class means to guesses.
+et al., NeurIPS 2024) and StatA (Zanella et al., 2025) also refit class means to guesses.
 """
 
 from typing import NamedTuple
