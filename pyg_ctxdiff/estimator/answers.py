@@ -17,14 +17,7 @@ def read(rows: Any, y: Any, weight: Any, y_soft: Any, embeddings: Any) -> Reques
     if _is_matrix(y):
         if embeddings is not None:
             raise ValueError("'class_embeddings' tells classes apart, and 'y' holds tags")
-        titles, codes = read_tags("y", y, count)
-        names = np.arange(codes.shape[1]) if titles is None else np.array(titles, object)
-        if (unknown := (codes < 0).all(0)).any() and y_soft is None:
-            raise ValueError(
-                f"'y' is unknown everywhere for the tag {names[unknown].tolist()[0]!r}"
-            )
-        guesses = None if y_soft is None else _tag_guesses(y_soft, count, names)
-        return Request(names, codes, targets.read_weight(weight, count), None, {}, guesses)
+        return _of_tags(y, targets.read_weight(weight, count), y_soft)
     if y_soft is None and embeddings is None:
         classes, codes = targets.encode(y)
         check_consistent_length(rows, codes)
@@ -34,21 +27,20 @@ def read(rows: Any, y: Any, weight: Any, y_soft: Any, embeddings: Any) -> Reques
     labels = [None] * count if y is None else targets.read_targets(y, listed or None)
     check_consistent_length(rows, labels)
     seen = sorted(set(labels) - {None}, key=repr)
-    names, guesses, closed = [], None, False
+    names: list[Any] = []
+    guesses, closed = None, False
     if y_soft is not None:
-        names, guesses, closed = read_guesses(y_soft, count, listed or seen)  # type: ignore[assignment]
-        names = _of_columns(guesses.shape[1], listed or seen) if names is None else names
+        titles, guesses, closed = read_guesses(y_soft, count, listed or seen)
+        names = _of_columns(guesses.shape[1], listed or seen) if titles is None else titles
     if listed or closed:
         _check_listed("y", seen, listed or names)
         _check_listed("y_soft", names, listed or names)
     if not (every := {*listed, *names, *seen}):
         raise ValueError("'y' marks no row as labelled, and 'y_soft' has no guess")
-    classes = targets.sort_classes(
-        every, getattr(y if seen else y_soft, "dtype", None) if seen or not closed else None
-    )
-    request = Request(
-        classes, targets.places(labels, classes), targets.read_weight(weight, count), None, {}
-    )
+    labelling = y if seen else None if closed else y_soft  # The classes get its dtype.
+    classes = targets.sort_classes(every, getattr(labelling, "dtype", None))
+    codes, weight = targets.places(labels, classes), targets.read_weight(weight, count)
+    request = Request(classes, codes, weight, None, {})
     if guesses is not None:
         request = request._replace(guesses=_widened(guesses, names, classes), closed=closed)
     if vectors is not None:
@@ -120,6 +112,15 @@ def read_tags(name: str, tags: Any, count: int) -> tuple[list[Any] | None, np.nd
 def in_order(name: str, tags: Any, count: int, names: np.ndarray) -> np.ndarray:
     """Tags as `read_tags` gives them, with the columns of the fitted ones."""
     return _in_order(name, *read_tags(name, tags, count), names)
+
+
+def _of_tags(y: Any, weight: np.ndarray, y_soft: Any) -> Request:
+    titles, codes = read_tags("y", y, len(weight))
+    names = np.arange(codes.shape[1]) if titles is None else np.array(titles, object)
+    if (unknown := (codes < 0).all(0)).any() and y_soft is None:
+        raise ValueError(f"'y' is unknown everywhere for the tag {names[unknown].tolist()[0]!r}")
+    guesses = None if y_soft is None else _tag_guesses(y_soft, len(weight), names)
+    return Request(names, codes, weight, None, {}, guesses)
 
 
 def _is_matrix(y: Any) -> bool:

@@ -262,7 +262,7 @@ class ContextDiffusionClassifier(ClassifierMixin, GraphEstimator):
         give equal rows.
         """
         chosen = self._last_result().suggest(n := check_count("n", n, minimum=0)).cpu().numpy()
-        free = (self._request.codes < 0).reshape(len(self.transduction_), -1).all(1)
+        free = self._request.codes.reshape(len(self.transduction_), -1).max(1) < 0
         return fill_up(self._points.rows[chosen], free, n)
 
     def update(self, rows: Any, labels: Any) -> "ContextDiffusionClassifier":

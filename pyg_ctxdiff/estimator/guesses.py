@@ -62,7 +62,7 @@ def read_guesses(
 
     `known` are the classes so far. A row of zeros is no guess.
     """
-    first = y_soft[0] if isinstance(y_soft, list | tuple) and y_soft else None
+    first: Any = y_soft[0] if isinstance(y_soft, list | tuple) and y_soft else None
     if (len(y_soft) if hasattr(y_soft, "__len__") and not issparse(y_soft) else count) != count:
         raise ValueError(f"'y_soft' must have {count} rows, as 'X' has (got {len(y_soft)})")
     if tuple(getattr(y_soft, "shape", np.shape([first])))[1:] > (1,):

@@ -132,7 +132,7 @@ class ContextDiffusionRegressor(RegressorMixin, GraphEstimator):
             )
             y = np.bincount(place, column[known] / copies[place])
             x = None if self._view is None else self._view(of_points[labelled])
-            order = np.arange(len(y)) if self._view is None else self._view.order(x)
+            order = np.arange(len(y)) if x is None else View.order(x)
             by_column = self._view is not None and self._view.by_column
             labels = None if x is None else x[order], labelled[order], y[order], copies[order]
             self._models.append(NumberModel.fit(*labels, interpolate, by_column))

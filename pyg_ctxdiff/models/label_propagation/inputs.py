@@ -125,7 +125,7 @@ def read_inputs(
     y = as_tensor(y, mask is not None, device)
     wide = any(getattr(t, "dtype", None) == torch.float64 for t in (edge_weight, y, y_soft))
     arrays = (9 if x is None else 13) + (0 if y_soft is None else 7)  # As measured.
-    peak = {"arrays": arrays, "itemsize": 8 if wide else 4}
+    peak: dict[str, Any] = {"arrays": arrays, "itemsize": 8 if wide else 4}
     guesses = None
     if y_soft is None:
         labels = read_labels(y, mask, num_classes, required and halo is None, **peak)

@@ -64,12 +64,9 @@ def flow_together(
     for tag, inputs in enumerate(each):
         both = inputs.labels._replace(classes=torch.arange(2, device=settled.device))
         own = (settled % 2).where(settled // 2 == tag, -1)
-        if solved is None:
-            found = Flowed(votes := assemble(both, own, None, None), votes, None)
-        else:
-            g, votes, state = next(solved)
-            found = Flowed(*(assemble(both, own, problem, v) for v in (g, votes)), state)  # type: ignore[call-arg]
-        yield Flowed(*(v[:, inputs.labels.classes] for v in found[:2]), found.state)  # type: ignore[call-arg]
+        g, votes, state = (None, None, None) if solved is None else next(solved)
+        g, votes = (assemble(both, own, problem, v)[:, inputs.labels.classes] for v in (g, votes))
+        yield Flowed(g, votes, state)
 
 
 def _solve(
