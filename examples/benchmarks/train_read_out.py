@@ -144,19 +144,22 @@ def for_labels(args):
 
 
 def for_guesses(args):
-    examples = draw_examples((partial(tasks.draw_guessed, args.data), args.draws // 3))
+    usual = partial(tasks.draw_guessed, args.data), args.draws // 3
+    examples = draw_examples(usual, (partial(tasks.draw_well_guessed, args.data), args.draws // 6))
     held = min(CHECKS, len(examples) // 10)
     use_one_thread()
     network = ReadOut().train()
     network.load_state_dict(trained(torch.device("cpu"), torch.float32, True).state_dict())
-    args.steps, args.rate = args.steps // 3, args.rate / 2
+    args.steps, args.rate = args.steps * 2 // 5, args.rate / 2
     run(network, examples[held:], examples[:held], args)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, nargs="?", help="without it, only made-up data serve")
-    parser.add_argument("--guesses", action="store_true", help="a third of the draws and steps")
+    parser.add_argument(
+        "--guesses", action="store_true", help="on under half of the draws and steps"
+    )
     parser.add_argument("--draws", type=int, default=8_500, help="each gives one to four tasks")
     parser.add_argument("--steps", type=int, default=7_000, help="of the first run")
     parser.add_argument("--rate", type=float, default=4e-3)

@@ -5,26 +5,35 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_consistent_length
 
-from pyg_ctxdiff.estimator import targets
-from pyg_ctxdiff.estimator.edits import edit, read_row_numbers
-from pyg_ctxdiff.estimator.guesses import match_names, read_guesses, read_matrix, read_vectors
+from pyg_ctxdiff.estimator import tagging, targets
+from pyg_ctxdiff.estimator.edits import edit
+from pyg_ctxdiff.estimator.guesses import (
+    is_matrix,
+    match_names,
+    read_guesses,
+    read_vectors,
+)
 from pyg_ctxdiff.estimator.request import Request
 
 
 def read(rows: Any, y: Any, weight: Any, y_soft: Any, embeddings: Any) -> Request:
     """The request of a fit, without its prior and options."""
     count = rows.shape[0]
-    if _is_matrix(y):
+    if is_matrix(y):
         if embeddings is not None:
             raise ValueError("'class_embeddings' tells classes apart, and 'y' holds tags")
-        return _of_tags(y, targets.read_weight(weight, count), y_soft)
+        return tagging.request_of(y, targets.read_weight(weight, count), y_soft)
     if y_soft is None and embeddings is None:
         classes, codes = targets.encode(y)
         check_consistent_length(rows, codes)
         return Request(classes, codes, targets.read_weight(weight, count), None, {})
 
     listed, vectors = ([], None) if embeddings is None else read_vectors(embeddings, rows.shape[1])
-    labels = [None] * count if y is None else targets.read_targets(y, listed or None)
+    labels = [None] * count if y is None else targets.read_targets(y, listed or [-1])
+    # Without guesses these would be two classes. Now the guesses say whether -1 is one.
+    signs = not listed and set(labels) == {-1, 1}
+    if y is not None and not listed:
+        labels = targets.read_targets(y, [] if signs else None)
     check_consistent_length(rows, labels)
     seen = sorted(set(labels) - {None}, key=repr)
     names: list[Any] = []
@@ -32,6 +41,8 @@ def read(rows: Any, y: Any, weight: Any, y_soft: Any, embeddings: Any) -> Reques
     if y_soft is not None:
         titles, guesses, closed = read_guesses(y_soft, count, listed or seen)
         names = _of_columns(guesses.shape[1], listed or seen) if titles is None else titles
+    if signs and -1 in names:
+        labels, seen = targets.read_targets(y, names), [-1, 1]
     if listed or closed:
         _check_listed("y", seen, listed or names)
         _check_listed("y_soft", names, listed or names)
@@ -52,16 +63,7 @@ def read(rows: Any, y: Any, weight: Any, y_soft: Any, embeddings: Any) -> Reques
 def edited(old: Request, rows: Any, labels: Any) -> Request:
     """After `rows` got `labels`."""
     if old.is_tags:
-        rows, codes = read_row_numbers("rows", rows, len(old.codes)), old.codes.copy()
-        if labels is None or np.ndim(labels) < 2:  # One for all.
-            one = np.asarray(labels, object)
-            labels = np.broadcast_to(one, (len(rows), one.size if one.ndim else codes.shape[1]))
-        codes[rows] = new = _in_order(
-            "labels", *read_tags("labels", labels, len(rows)), old.classes
-        )
-        if (overruled := (codes[rows] != new).any(1)).any():
-            raise ValueError(f"row {rows[overruled][0]} is given twice, with two labels")
-        return old._replace(codes=codes)
+        return old._replace(codes=tagging.edited(old, rows, labels))
     classes, codes = edit(old.classes, old.codes, rows, labels, keep_classes=old.is_guessed)
     return _with_classes(old, classes, "labels")._replace(codes=codes)
 
@@ -79,72 +81,21 @@ def extended(old: Request, rows: Any, y: Any, weight: Any, y_soft: Any) -> Reque
         guesses[:first] = guesses[:first] if old.guesses is None else old.guesses
         new = new._replace(guesses=guesses)
     if y_soft is not None and old.is_tags:
-        guesses[first:] = _tag_guesses(y_soft, count, old.classes)
+        guesses[first:] = tagging.read_guesses(y_soft, count, old.classes)
     elif y_soft is not None:
         known = old.classes.tolist()
-        names, chances, _ = read_guesses(y_soft, count, known)
+        names, chances, closed = read_guesses(y_soft, count, known)
         names = _of_columns(chances.shape[1], known) if names is None else names
+        _check_listed("y", known if closed else [], names)
         new = _with_classes(
             new, targets.sort_classes({*known, *names}, old.classes.dtype), "y_soft"
         )
         new.guesses[first:] = _widened(chances, names, new.classes)  # type: ignore[index]
     if y is None:
         return new
-    if len(y) != count:
-        raise ValueError(f"'y' must have {count} rows, as 'X' has (got {len(y)})")
+    if (length := y.shape[0] if is_matrix(y) and hasattr(y, "shape") else len(y)) != count:
+        raise ValueError(f"'y' must have {count} rows, as 'X' has (got {length})")
     return edited(new, np.arange(first, len(codes)), y)
-
-
-def read_tags(name: str, tags: Any, count: int) -> tuple[list[Any] | None, np.ndarray]:
-    """The tags' names if they have any, and 0, 1 or −1 for unknown `[N, T]`."""
-    titles, values = read_matrix(name, tags, count)
-    if (values == -1).any() and (values == 1).any() and not (values == 0).any():
-        raise ValueError(f"'{name}' holds -1 and no 0; write 0 for no, and NaN for unknown")
-    values = np.where(np.isnan(values), -1, values)
-    if (odd := ~np.isin(values, (-1, 0, 1))).any():
-        raise ValueError(
-            f"'{name}' has several columns, so it must hold tags: 0, 1 or NaN (got "
-            f"{values[odd][0]:g}). Pass a model's probabilities as 'y_soft'"
-        )
-    return titles, values.astype(np.int8)
-
-
-def in_order(name: str, tags: Any, count: int, names: np.ndarray) -> np.ndarray:
-    """Tags as `read_tags` gives them, with the columns of the fitted ones."""
-    return _in_order(name, *read_tags(name, tags, count), names)
-
-
-def _of_tags(y: Any, weight: np.ndarray, y_soft: Any) -> Request:
-    titles, codes = read_tags("y", y, len(weight))
-    names = np.arange(codes.shape[1]) if titles is None else np.array(titles, object)
-    if (unknown := (codes < 0).all(0)).any() and y_soft is None:
-        raise ValueError(f"'y' is unknown everywhere for the tag {names[unknown].tolist()[0]!r}")
-    guesses = None if y_soft is None else _tag_guesses(y_soft, len(weight), names)
-    return Request(names, codes, weight, None, {}, guesses)
-
-
-def _is_matrix(y: Any) -> bool:
-    first = y[0] if isinstance(y, list | tuple) and y else None
-    shape = tuple(
-        getattr(y, "shape", (1, len(first)) if isinstance(first, list | np.ndarray) else ())
-    )
-    return len(shape) == 2 and shape[1] > 1
-
-
-def _in_order(name: str, titles: list | None, values: np.ndarray, names: np.ndarray) -> np.ndarray:
-    wanted = names.tolist()
-    if titles is None or names.dtype != object:
-        titles = wanted if values.shape[1] == len(wanted) else []
-    if len(titles) != len(wanted) or set(titles) != set(wanted):
-        raise ValueError(f"'{name}' must have a column for each of the tags {wanted}")
-    return values if titles == wanted else values[:, [*map(titles.index, wanted)]]
-
-
-def _tag_guesses(y_soft: Any, count: int, names: np.ndarray) -> np.ndarray:
-    chances = _in_order("y_soft", *read_matrix("y_soft", y_soft, count), names)
-    if ((chances < 0) | (chances > 1)).any():
-        raise ValueError("'y_soft' must hold each tag's chance, from 0 to 1, or NaN")
-    return chances.astype(np.float32)
 
 
 def _of_columns(width: int, known: list[Any]) -> list[Any]:

@@ -16,7 +16,7 @@ from pyg_ctxdiff.estimator.space import Space
 from pyg_ctxdiff.estimator.tables.metric import TableMetric
 from pyg_ctxdiff.exceptions import InputWarning, warn
 
-_FEWEST = 50  # Rows in each set. Fewer labels cannot show where their classes lie.
+FEWEST = 50  # Rows in each set. Fewer labels cannot show where their classes lie.
 _SAMPLE_OF_QUERIES, _SAMPLE_OF_REFERENCES = 1000, 10_000
 
 
@@ -47,7 +47,7 @@ def align(
     So only several clusters show a batch, by lying to each other as the classes that they land on.
     """
     given = codes >= 0
-    if min(given.sum(), (~given).sum()) < _FEWEST:
+    if min(given.sum(), (~given).sum()) < FEWEST:
         return plain
     if (mixed := _mixing(plain.points, given, device)) >= 0.5:
         return plain

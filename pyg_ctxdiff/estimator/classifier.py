@@ -13,13 +13,14 @@ from pyg_ctxdiff._checks import check_count, check_scores
 from pyg_ctxdiff.estimator import answers, tagging, targets
 from pyg_ctxdiff.estimator.base import NOT_KEPT, GraphEstimator
 from pyg_ctxdiff.estimator.edits import read_row_numbers
+from pyg_ctxdiff.estimator.guesses import match_names, share_of_names
 from pyg_ctxdiff.estimator.layout import Layout
 from pyg_ctxdiff.estimator.links import Links, stacked
 from pyg_ctxdiff.estimator.loop import Loop, fill_up
 from pyg_ctxdiff.estimator.mistakes import check_marker_is_no_class
 from pyg_ctxdiff.estimator.repeats import scores_of_points, with_own_labels
 from pyg_ctxdiff.estimator.request import Request, is_by_class, read_prior
-from pyg_ctxdiff.estimator.rows import as_container, read_rows
+from pyg_ctxdiff.estimator.rows import as_container, read_rows, with_categories_of
 from pyg_ctxdiff.estimator.scoring import Scorer, states_of
 from pyg_ctxdiff.estimator.solver import Result, Solver, parts_of
 from pyg_ctxdiff.estimator.tables.metric import TableMetric
@@ -190,10 +191,10 @@ class ContextDiffusionClassifier(ClassifierMixin, GraphEstimator):
     ) -> "ContextDiffusionClassifier":
         """Add rows after the fitted ones, labelled or not, and label all rows again.
 
-        It does not search among the old rows again. The metric stays until the rows have doubled,
-        a table gets a new category, or its weights are stale as in `update`. Then all is built
-        anew. The first call is a `fit`, and the arguments are its own. A precomputed graph cannot
-        grow.
+        It does not search among the old rows again, and the metric stays. But all is built anew
+        if the rows have doubled, if the new ones lie apart and may need `align`, if a table gets a
+        new category, or if its weights are stale as in `update`. The first call is a `fit`, and
+        the arguments are its own. A precomputed graph cannot grow.
 
         Args:
             classes: It is not needed, since a class may first appear in any call.
@@ -204,25 +205,13 @@ class ContextDiffusionClassifier(ClassifierMixin, GraphEstimator):
         if self._space is None:
             raise ValueError("it was fitted with affinity='precomputed'; call fit on all rows")
         with self._all_or_nothing() as draft:
-            if self._schema is not None and self._schema.lacks_categories_of(new):
-                draft._schema, draft.X_ = self._schema.extended(self.X_, as_container(X))
+            if (table := with_categories_of(X, self.X_, self._schema)) is not None:
+                draft._schema, draft.X_ = table
                 new, draft._links = draft._new_rows(X), None
             draft.X_ = stacked(draft.X_, new)
-            request = draft._completed(
-                answers.extended(old, draft.X_, y, sample_weight, y_soft), old
-            )
-            links, counted = draft._links, request.weight[len(old.weight) :] > 0
-            if (
-                links is None
-                or len(request.weight) >= 2 * links.num_rows
-                or self._is_stale(request)
-            ):
-                draft._build(request)
-            else:
-                grown = links.joined_by(self._points, self._space, new, counted, self.device)
-                draft._points, draft._space, draft._links = points, space, links = grown
-                draft._graph = links.graph(space, request.codes_of(points) >= 0, self.device)
-                draft._solve_afresh(request)
+            request = answers.extended(old, draft.X_, y, sample_weight, y_soft)
+            request = draft._completed(request, old)
+            (draft._solve_afresh if draft._grow(request, new) else draft._build)(request)
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -241,7 +230,7 @@ class ContextDiffusionClassifier(ClassifierMixin, GraphEstimator):
         """The accuracy of `predict` on the labelled rows of `y`. All known tags must be right."""
         predicted = self.predict(X)
         if predicted.ndim == 2:
-            codes = answers.in_order("y", y, len(predicted), self.classes_)
+            codes = tagging.in_order("y", y, len(predicted), self.classes_)
             known, right = (codes >= 0).any(1), ((codes == predicted) | (codes < 0)).all(1)
         else:
             labels = targets.read_targets(y, self.classes_.tolist())
@@ -262,7 +251,7 @@ class ContextDiffusionClassifier(ClassifierMixin, GraphEstimator):
         give equal rows.
         """
         chosen = self._last_result().suggest(n := check_count("n", n, minimum=0)).cpu().numpy()
-        free = self._request.codes.reshape(len(self.transduction_), -1).max(1) < 0
+        free = self._request.codes.reshape(len(self.transduction_), -1).min(1) < 0
         return fill_up(self._points.rows[chosen], free, n)
 
     def update(self, rows: Any, labels: Any) -> "ContextDiffusionClassifier":
@@ -275,7 +264,7 @@ class ContextDiffusionClassifier(ClassifierMixin, GraphEstimator):
             rows: Indices of fitted rows, or a boolean for each.
             labels: A label for each of them, or one for all. It may be a new class. `None`, NaN
                 and `""` withdraw a label, and so does -1 unless it is one of `classes_`. For tags,
-                a row `[T]` for each, or one for all.
+                a row `[T]` for each, or one for all. Its gaps change nothing, unless it has no entry.
         """
         old = self._last_request()
         request = self._completed(answers.edited(old, rows, labels), old)
@@ -388,6 +377,19 @@ class ContextDiffusionClassifier(ClassifierMixin, GraphEstimator):
         self._weighed_by = None if self.column_weights_ is None else request
         self._solve_afresh(request)
 
+    def _grow(self, request: Request, new: Any) -> bool:
+        """Add the last rows to the graph, and say whether that will do."""
+        links, space, first = self._links, self._space, len(self._points.rows)
+        if links is None or space is None or len(request.weight) >= 2 * links.num_rows:
+            return False
+        counted = request.weight[-new.shape[0] :] > 0
+        points, space, links = links.joined_by(self._points, space, new, counted, self.device)
+        if self._is_stale(request) or (self.align and links.lie_apart(first)):
+            return False
+        self._points, self._space, self._links = points, space, links
+        self._graph = links.graph(space, request.codes_of(points) >= 0, self.device)
+        return True
+
     def _solve_afresh(self, request: Request) -> None:
         self._solver = None
         self._adopt(request, self._kept_solver().solve(request, self._points))
@@ -422,7 +424,10 @@ class ContextDiffusionClassifier(ClassifierMixin, GraphEstimator):
     def _score_new(self, X: Any) -> np.ndarray:
         rows = self._new_rows(X)
         check_scores(rows.shape[0], self._scores.shape[1], 0, itemsize=8, arrays=4)
-        scores = self._of_rows(self._scorer().find(rows), rows)
+        scores = self._of_rows(point := self._scorer().find(rows), rows)
+        if self._request is not None and self._request.vectors is not None:
+            share = share_of_names(self._request, len(self._points.rows)) * (point < 0)[:, None]
+            scores += share * (match_names(rows, self._request.vectors, axis=1) - scores)
         self._scorer().warn_of_rows_without_class(rows, scores)
         return scores
 

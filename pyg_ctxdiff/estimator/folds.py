@@ -8,6 +8,8 @@ from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import check_consistent_length, check_random_state
 
 from pyg_ctxdiff._checks import check_count
+from pyg_ctxdiff.estimator.guesses import is_matrix
+from pyg_ctxdiff.estimator.numbers.inputs import read_numbers
 from pyg_ctxdiff.estimator.targets import encode
 from pyg_ctxdiff.exceptions import warn_unused
 
@@ -16,7 +18,8 @@ class LabeledKFold(BaseCrossValidator):
     """Folds of the labelled rows, for `cross_val_score` and `GridSearchCV`.
 
     Each labelled row is in one test set, and each class is dealt evenly among them. Unlabelled
-    rows, marked as for `ContextDiffusionClassifier`, are in every training set.
+    rows, marked as for `ContextDiffusionClassifier`, are in every training set. `y` may also
+    hold tags, or numbers with fractions, whose range is then dealt evenly.
 
     Args:
         n_splits: The number of folds, from 2 to the number of labelled rows.
@@ -40,7 +43,7 @@ class LabeledKFold(BaseCrossValidator):
         """Yield the training rows and the test rows of each fold. `groups` is not used."""
         if y is None:
             raise ValueError("LabeledKFold needs 'y', to tell which rows have a label")
-        codes = encode(y)[1]
+        codes = _strata(y)
         check_consistent_length(X, codes)
         rows = np.flatnonzero(codes >= 0)
         if len(rows) < self.n_splits:
@@ -57,3 +60,18 @@ class LabeledKFold(BaseCrossValidator):
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
         """The number of folds."""
         return self.n_splits
+
+
+def _strata(y: Any) -> np.ndarray:
+    """A number for each labelled row, which like labels share, and -1 for the others."""
+    has_fractions = not is_matrix(y) and any(
+        isinstance(label, float | np.floating) and label % 1 > 0
+        for label in np.ravel(np.asarray(y, object))
+    )
+    if not (is_matrix(y) or has_fractions):
+        return encode(y)[1]
+    values = read_numbers(y).reshape(np.shape(y)[0], -1)
+    known = ~np.isnan(values)
+    known &= (values != -1) | ~np.isin(values[known], (-1, 0, 1)).all()
+    strata = np.unique(np.nan_to_num(values), axis=0, return_inverse=True)[1].ravel()
+    return np.where(known.any(1), strata, -1)

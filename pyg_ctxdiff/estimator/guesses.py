@@ -10,8 +10,9 @@ from scipy.special import softmax
 from sklearn.preprocessing import normalize
 
 from pyg_ctxdiff._checks import check_scores
-from pyg_ctxdiff._labels import plain, read_labels, tidy
+from pyg_ctxdiff._labels import is_missing, plain, read_labels, tidy
 from pyg_ctxdiff.estimator.points import entries_per_row
+from pyg_ctxdiff.estimator.request import Request
 from pyg_ctxdiff.estimator.tables.schema import columns_of, is_frame
 
 _SHARPNESS = 2.0  # In deviations of the cosines, so that it suits any encoder.
@@ -45,14 +46,31 @@ def read_vectors(embeddings: Any, width: int) -> tuple[list[Any], np.ndarray]:
     return read_names("class_embeddings", embeddings), np.stack(vectors)
 
 
-def match_names(rows: Any, vectors: np.ndarray) -> np.ndarray:
-    """Probabilities `[N, C]` by the rows' angles to the vectors. An empty row gets zeros."""
+def match_names(rows: Any, vectors: np.ndarray, axis: int | None = None) -> np.ndarray:
+    """Probabilities `[N, C]` by the rows' angles to the vectors. An empty row gets zeros.
+
+    With an `axis` of 1, no row depends on the others.
+    """
     rows = rows.copy()
     np.nan_to_num(rows.data if issparse(rows) else rows, copy=False)
     cosine = normalize(rows, copy=False) @ normalize(vectors).T.astype(rows.dtype)
     cosine -= cosine.mean(1, keepdims=True)
-    p = softmax(_SHARPNESS * cosine / (cosine.std() or 1), 1)
+    p = softmax(_SHARPNESS * cosine / cosine.std(axis, keepdims=True).clip(min=1e-12), 1)
     return (p * (entries_per_row(rows) > 0)[:, None]).astype(np.float32)
+
+
+def share_of_names(request: Request, num_points: int) -> float:
+    """Their say about a new row. It fades as there are fitted rows, or labels, to learn from."""
+    seen = (num_points / 20 + request.given.sum()) / len(request.classes)
+    return 1 / (1 + seen**2)
+
+
+def is_matrix(values: Any) -> bool:
+    """Whether it has several columns. In a list, a whole row may be missing."""
+    if isinstance(values, list | tuple):
+        rows = (row for row in values if isinstance(row, list | tuple | np.ndarray | torch.Tensor))
+        return tuple(np.shape(next(rows, None))) > (1,)
+    return tuple(getattr(values, "shape", ()))[1:] > (1,)
 
 
 def read_guesses(
@@ -62,13 +80,14 @@ def read_guesses(
 
     `known` are the classes so far. A row of zeros is no guess.
     """
-    first: Any = y_soft[0] if isinstance(y_soft, list | tuple) and y_soft else None
+    if isinstance(y_soft, Mapping):
+        raise TypeError("'y_soft' must have an entry for each row, with None for no guess")
     if (len(y_soft) if hasattr(y_soft, "__len__") and not issparse(y_soft) else count) != count:
         raise ValueError(f"'y_soft' must have {count} rows, as 'X' has (got {len(y_soft)})")
-    if tuple(getattr(y_soft, "shape", np.shape([first])))[1:] > (1,):
+    if is_matrix(y_soft):
         titles, values = read_matrix("y_soft", y_soft, count)
         return titles and _as_known(read_names("y_soft", titles), known), _chances(values), True
-    labels = read_labels("y_soft", y_soft, known or None)
+    labels = read_labels("y_soft", y_soft, known if len(known) > 1 else None)
     names = sorted(set(labels) - {None}, key=repr)
     if any(isinstance(name, float) and name % 1 for name in names):
         raise ValueError(
@@ -95,6 +114,9 @@ def read_matrix(name: str, matrix: Any, count: int) -> tuple[list[Any] | None, n
         values = np.column_stack([cells.numbers() for cells in columns]).astype(float)
     else:
         try:
+            if isinstance(matrix, list | tuple) and is_matrix(matrix):
+                gap = [None] * max(map(np.size, matrix))
+                matrix = [gap if np.ndim(row) == 0 and is_missing(row) else row for row in matrix]
             values = np.ma.filled(as_array(matrix).astype(float), np.nan)
         except (TypeError, ValueError) as error:
             raise ValueError(f"'{name}' must be a matrix of numbers ({error})") from error
@@ -132,5 +154,11 @@ def _chances(values: np.ndarray) -> np.ndarray:
         raise ValueError(
             f"'y_soft' has a negative or infinite value in row {bad.argmax()}; it takes "
             "probabilities, so apply softmax to logits"
+        )
+    totals = values.sum(1)[values.any(1)]  # Percentages and votes have equal ones.
+    if values.max() > 1.001 and totals.min() < 0.9 * totals.max():
+        raise ValueError(
+            f"'y_soft' has the value {values.max():g} in row {values.max(1).argmax()}, which is no "
+            "probability; drop any column of ids, and divide counts by their row's sum"
         )
     return normalize(values, "l1").astype(np.float32)

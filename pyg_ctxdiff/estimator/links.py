@@ -56,6 +56,13 @@ class Links(NamedTuple):
             affinities += batches.bridges(space, labelled, device)
         return (affinities + affinities.T) / 2
 
+    def lie_apart(self, first: int) -> bool:
+        """Whether the points from the `first` on may be a batch that is offset from the others."""
+        new = self.near.points[first:]
+        return len(new) >= batches.FEWEST and (new < first).sum() < 0.5 * new.numel() * first / len(
+            self.near.points
+        )
+
     def joined_by(
         self, points: Points, space: Space, rows: Any, counted: np.ndarray, device: Any
     ) -> tuple[Points, Space, "Links"]:

@@ -28,6 +28,13 @@ def read_new_rows(X: Any, precomputed: bool, estimator: Any) -> Any:
     return _read_numbers(X, precomputed, estimator)
 
 
+def with_categories_of(X: Any, rows: Any, schema: Schema | None) -> tuple[Schema, Any] | None:
+    """As `Schema.extended`, for any `X` and the `rows` that `read_rows` gave."""
+    if issparse(rows) or not _has_columns(X := as_container(X)):
+        return None
+    return (schema or Schema(np.full(X.shape[1], "number"), {})).extended(rows, X)
+
+
 def as_container(X: Any) -> Any:
     """A DataFrame, a sparse matrix, or an array."""
     if hasattr(X, "obsm"):

@@ -50,7 +50,7 @@ def label_nodes(
         features: Node attributes that hold numbers or vectors, to use as evidence beside the edges.
         class_prior: Known class sizes or proportions, as `{label: size}`.
         y_soft: Guesses, as `{node: label}` or `{node: {label: probability}}`, the name of a node
-            attribute that holds either, or a DataFrame with a row for each node. Labels outweigh
+            attribute that holds either, or a pandas DataFrame indexed by nodes. Labels outweigh
             them. With guesses, `labels` may be empty or `None`.
         write: Put the results on the graph, for `report`, `strongest_path` and `plot_graph`. Nodes
             get `pred`, `given_label` and `scores[label]`, and edges `diffusivity`. Older values of
@@ -91,6 +91,7 @@ def label_nodes(
         batch=torch.from_numpy(columns.group),
         x=x,
         class_prior=None if class_prior is None else _prior(class_prior, classes),
+        num_classes=None if guesses is None else len(classes),
         y_soft=None if guesses is None else torch.from_numpy(guesses),
         quiet=True,
     )

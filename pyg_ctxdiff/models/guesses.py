@@ -31,9 +31,10 @@ def read_with_guesses(
         guesses = hard._replace(num_classes=count).dense(len(y)).float()
     else:
         count, is_fixed = y_soft.size(1), num_classes is not None or y.shape[1:] > (1,)
-        if count < max(labels.num_classes, 2) or (is_fixed and count != labels.num_classes):
+        least = num_classes or max(labels.num_classes, 2)
+        if count < least or (is_fixed and count != labels.num_classes):
             raise ValueError(
-                f"'y_soft' must have a column for each of the {max(labels.num_classes, 2)} "
+                f"'y_soft' must have a column for each of the {least} "
                 f"classes (got shape {list(y_soft.shape)})"
             )
         check_scores(len(y), count, 0, itemsize, arrays)

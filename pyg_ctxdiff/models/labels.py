@@ -114,7 +114,8 @@ def read_labels(
         raise ValueError(f"'{'y' if mask is None else 'mask'}' marks no node as labelled")
     if mask is not None and not known[nodes].all():
         node = int(nodes[~known[nodes]][0])
-        raise ValueError(f"'mask' includes node {node}, but 'y' gives it no label")
+        hint = "; for tags, set multilabel=True" * (y.dim() == 2)
+        raise ValueError(f"'mask' includes node {node}, but 'y' gives it no label{hint}")
 
     if y.dim() == 2:
         if num_classes not in (None, y.size(1)):

@@ -6,12 +6,18 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.sparse import csr_array
+from scipy.special import softmax
 from sklearn.datasets import load_digits, make_friedman1, make_swiss_roll
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.gaussian_process.kernels import DotProduct, Matern
 from sklearn.metrics import f1_score
 
-from pyg_ctxdiff.estimator import ContextDiffusionClassifier, ContextDiffusionRegressor, neighbors
+from pyg_ctxdiff.estimator import (
+    ContextDiffusionClassifier,
+    ContextDiffusionRegressor,
+    LabeledKFold,
+    neighbors,
+)
 from pyg_ctxdiff.estimator.numbers.process import Process, _fit_kernel
 from pyg_ctxdiff.estimator.numbers.trees import Trees
 
@@ -21,7 +27,7 @@ TRUTH = NAMES[np.arange(450) % 3]
 X = RNG.normal(size=(450, 128)) + 4.5 * np.eye(128)[np.arange(450) % 3]
 VECTORS = dict(zip(NAMES, np.eye(3, 128) + 0.2 * RNG.normal(size=(3, 128)), strict=True))
 COSINES = X @ np.array([v / np.linalg.norm(v) for v in VECTORS.values()]).T
-NEAREST, CHANCES = NAMES[COSINES.argmax(1)], pd.DataFrame(np.exp(COSINES), columns=NAMES)
+NEAREST, CHANCES = NAMES[COSINES.argmax(1)], pd.DataFrame(softmax(COSINES, 1), columns=NAMES)
 FEW = np.where(np.arange(450) < 6, TRUTH, None)
 
 
@@ -72,6 +78,7 @@ def test_a_named_class_that_is_absent_takes_few_rows(model):
         ({}, {"y_soft": CHANCES.rename(columns={"art": "ant"})}, "the class 'art'"),
         ({}, {"y_soft": np.arange(450) % 3}, "none of"),
         ({}, {"y": CHANCES}, "y_soft"),
+        ({}, {"y": None, "y_soft": CHANCES.reset_index()}, "no probability"),
         ({"class_embeddings": {"art": [1, 0], "law": [0, 1]}}, {}, "128 columns"),
         ({"class_embeddings": {"art": X[0], "law": X[1]}}, {}, "the class 'sea'"),
     ],
@@ -154,6 +161,58 @@ def test_added_rows_of_a_table_keep_their_new_categories(model):
     assert model.score(table[90:100], table["colour"][90:100]) == 1
     model.partial_fit(table[100:], y[100:])
     np.testing.assert_allclose(model.predict_proba(table.assign(size=0.1)), expected)
+
+
+def test_a_column_that_was_empty_can_get_categories(model):
+    table = pd.DataFrame({"size": RNG.normal(size=90), "colour": [None] * 30 + ["red", "tan"] * 30})
+    y = table["colour"].fillna("none at all")
+    expected = model.fit(table, y).X_
+    model.fit(table[:30], y[:30]).partial_fit(table[30:], y[30:])
+    np.testing.assert_array_equal(model.X_, expected)
+
+
+def test_an_added_batch_is_aligned(model):
+    model.fit(X[:300], TRUTH[:300]).partial_fit(X[300:] + 6 * np.eye(128)[0] + 1)
+    assert np.mean(model.transduction_[300:] == TRUTH[300:]) > 0.95
+
+
+def test_guesses_say_whether_minus_one_is_a_class(model):
+    numbers = np.searchsorted(NAMES, NEAREST)
+    assert model.fit(X, np.where(FEW == "law", 1, -1), y_soft=numbers).classes_.tolist() == [
+        0,
+        1,
+        2,
+    ]
+    signs = np.where(TRUTH == "law", 1, -1)
+    with pytest.warns(UserWarning, match="two classes"):
+        assert np.isfinite(model.fit(X, signs, y_soft=signs).label_quality_).all()
+
+
+def test_guesses_of_one_class(model):
+    assert set(model.fit_predict(X, y_soft=["art"] * 450)) == {"art"}
+
+
+def test_names_speak_for_new_rows_while_few_are_fitted(model):
+    model.set_params(class_embeddings=VECTORS).fit(X[:6])
+    assert np.mean(model.predict(X[6:]) == NEAREST[6:]) > 0.95
+
+
+def test_tags_can_be_given_one_at_a_time(model):
+    tags = pd.get_dummies(TRUTH).astype(float)
+    tags.loc[20:, "sea"] = np.nan
+    row = model.fit(X, tags).suggest(1)[0]
+    model.update([row], pd.Series({"sea": 1, "art": None}))
+    assert model.label_distributions_[row].tolist() == [*tags.iloc[row, :2], 1]
+    assert np.isnan(model.update([row], None).label_quality_[row]).all()
+    with pytest.warns(UserWarning, match="Most rows of 'y' are all 0"):
+        model.fit(X, pd.get_dummies(FEW))
+
+
+@pytest.mark.parametrize(
+    "y", [[0.5, None, 2, 1, np.nan, 3], [[0, 1], [-1, -1], [1, 1], [0, 1], [None] * 2, [1, -1]]]
+)
+def test_folds_of_numbers_and_tags(y):
+    assert sorted(row for _, test in LabeledKFold(2).split(y, y) for row in test) == [0, 2, 3, 5]
 
 
 def hide(y, count):

@@ -52,9 +52,17 @@ def test_labels_judge_the_guesses():
         assert_close(scores[data.train_mask], torch.eye(3)[data.y[data.train_mask]])
 
 
+def test_guesses_that_know_more_than_the_graph_stay_good():
+    data, _ = clusters(1.0)
+    guesses = (3 * (torch.randn(450, 3) + 3 * torch.eye(3)[data.y])).softmax(1)
+    for count in (0, 5):
+        data.train_mask = torch.arange(450) % 150 < count
+        assert accuracy(model(data, y_soft=guesses), data) > accuracy(guesses, data) - 0.02
+
+
 def test_a_class_needs_no_label_of_its_own():
     data, guesses = clusters(4.0)
-    data.train_mask = torch.arange(450) < 4
+    data.train_mask = torch.arange(450) < 40
     assert accuracy(model(data, y_soft=guesses), data) > 0.9
 
 

@@ -35,10 +35,45 @@ def draw(y, given, own, prepared, x, rng, chances=None, inside=None):
     return p, _fewer(y, given, p, own, rng)
 
 
-def _of_a_model(known, count, prepared, x, rng):
+def draw_good(y, given, own, prepared, x, rng, chances=None, inside=None):
+    """Like `draw`, for guesses that leave little to mend, or labels of only some classes."""
+    count, kind, truth = y.max() + 1, rng.random(), y[own]
+    if chances is not None or kind < 0.12:
+        p = draw(y, given, own, prepared, x, rng, chances, inside)[0]
+        return p, _of_some_classes(y, rng)
+    p = np.ones((len(own), 1)) * np.bincount(truth[truth >= 0], minlength=count)
+    if kind < 0.75:  # It learned from many rows, though never from the one that it guesses.
+        half = rng.random(len(own)) < 0.5
+        half[np.flatnonzero(truth >= 0)[:2]] = True, False
+        a, b = (
+            _of_a_model(np.where(h, truth, -1), count, prepared, x, rng, 0.8) for h in (half, ~half)
+        )
+        p = np.where(half[:, None], b, a) + rng.choice([0, 1e-3])
+    if kind > 0.35:  # It knows more than the features tell. This is Bayes' rule for that.
+        skill = rng.uniform(0.7, 3) if kind < 0.75 else rng.uniform(1.8, 4.5)
+        seen = skill * np.eye(count)[truth] * (truth >= 0)[:, None] + rng.normal(size=p.shape)
+        p = (p + 1e-3) * softmax(skill * seen, axis=1)
+    p = p ** np.exp(rng.uniform(-0.5, 0.5))
+    p = _finished(p / p.sum(1, keepdims=True), rng, 0.25)
+    if rng.random() < 0.08:  # As sure of every row.
+        p = p.round().lerp(p.new_full((), 1 / count), rng.uniform(0.02, 0.5))
+    if (mode := rng.random()) < 0.15:
+        return p, _of_some_classes(y, rng)
+    return p, given if mode < 0.35 else _fewer(y, given, p, own, rng)
+
+
+def _of_some_classes(y, rng):
+    """Someone has begun with one class, or with a few."""
+    classes = rng.permutation(y.max() + 1)[: max(int(y.max() * rng.random() ** 2 + 0.5), 1)]
+    rows = rng.permutation(np.flatnonzero(np.isin(y, classes)))
+    rows = rows[: min(int(len(classes) * 60 ** rng.random()), len(rows) // 2)]
+    return np.where(np.isin(np.arange(len(y)), rows), y, -1)
+
+
+def _of_a_model(known, count, prepared, x, rng, forests=0.3):
     """A forest; or a linear model, whose scores may pass through the graph as a GCN's do."""
     nodes, views = np.flatnonzero(known >= 0)[:1000], prepared.features.views
-    if views.columns.size(1) and rng.random() < 0.3:
+    if views.columns.size(1) and rng.random() < forests:
         forest = RandomForestClassifier(25, random_state=0).fit(views.columns[nodes], known[nodes])
         p = np.zeros((len(known), count))
         p[:, forest.classes_] = forest.predict_proba(views.columns)

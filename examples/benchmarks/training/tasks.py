@@ -37,13 +37,14 @@ _OFTEN |= dict.fromkeys(
 
 class Style(NamedTuple):
     """What picks the labelled rows; the chances of a prior, wrong labels, and light ones; and
-    what makes guesses."""
+    what makes guesses; and the draws of labels on a table."""
 
     pick: Callable = labels.draw_labelled
     sizes: float = 0.07
     wrong: float = 1 / 6
     light: float = 0
     guess: Callable | None = None
+    on_a_table: int = 1
 
 
 USUAL = Style()
@@ -63,6 +64,14 @@ def draw_guessed(folder, seed):
     if folder is not None:
         kinds |= {"embeddings": 12, "raw": 7, "tables": 30, "blocks": 5, "graphs": 4, "names": 18}
     return _draw(kinds, folder, np.random.default_rng([seed, 3]), Style(guess=guesses.draw))
+
+
+def draw_well_guessed(folder, seed):
+    kinds = {"made-up tables": 9, "made-up graphs": 6}
+    if folder is not None:
+        kinds |= {"embeddings": 13, "raw": 5, "tables": 48, "blocks": 3, "graphs": 2, "names": 9}
+    style = Style(wrong=0.05, guess=guesses.draw_good, on_a_table=3)
+    return _draw(kinds, folder, np.random.default_rng([seed, 4]), style)
 
 
 def _draw(kinds, folder, rng, style):
@@ -169,7 +178,7 @@ def _of_a_table(kind, folder, rng, style):
     except ValueError:  # Among a few rows, a column of text may look like ids.
         return
     layout = Layout(n_neighbors=int(rng.choice([10] * 12 + [2, 4, 20])), align=False)
-    yield from _of_rows(kind, X, y, layout, schema and schema.coded, 1, rng, style)
+    yield from _of_rows(kind, X, y, layout, schema and schema.coded, style.on_a_table, rng, style)
 
 
 def _of_vectors(kind, folder, rng, style):

@@ -46,17 +46,30 @@ class Schema:
     def __call__(self, X: Any) -> np.ndarray:
         return self.encode(columns_of(X))
 
-    def extended(self, rows: np.ndarray, X: Any) -> tuple["Schema", np.ndarray]:
-        """A schema that also knows the categories of `X`, and encoded `rows` under its codes."""
-        columns, categories, rows = columns_of(X), dict(self.categories), rows.copy()
-        for place, known in self.categories.items():
-            names = columns[place].names()
-            categories[place] = np.union1d(known, names[_codes(names, known) == _UNSEEN])
-            rows[:, place] = np.searchsorted(categories[place], known)[rows[:, place].astype(int)]
-        return Schema(self.kinds, categories), rows
+    def extended(self, rows: np.ndarray, X: Any) -> tuple["Schema", np.ndarray] | None:
+        """A schema that knows the categories of `X` too, and the encoded `rows` under its codes.
 
-    def lacks_categories_of(self, rows: np.ndarray) -> bool:
-        return bool((rows[:, self.coded] == _UNSEEN).any())
+        It is None if there are no new ones. A column that was empty may turn out to hold some.
+        """
+        kinds, categories, recoded = self.kinds.astype(object), dict(self.categories), {}
+        for place, cells in enumerate(columns_of(X)):
+            known, codes = categories.get(place), rows[:, place]
+            if kinds[place] == "number" and not cells.is_number and _kind(cells) == "category":
+                if np.isnan(codes).all():
+                    known, codes = np.array([""], object), np.zeros(len(rows))
+                elif len(set(cells.names()[np.isnan(cells.numbers())]) - {""}) > 1:
+                    raise ValueError(
+                        f"the column {cells.name!r} held numbers so far, and now holds words; "
+                        "call fit on all rows"
+                    )
+            if known is not None and (new := _codes(cells.names(), known) == _UNSEEN).any():
+                kinds[place], categories[place] = "category", np.union1d(known, cells.names()[new])
+                recoded[place] = np.searchsorted(categories[place], known)[codes.astype(int)]
+        if not recoded:
+            return None
+        rows = rows.astype(float)
+        rows[:, list(recoded)] = np.column_stack(list(recoded.values()))
+        return Schema(kinds.astype(str), categories), rows
 
     def encode(self, columns: list[Cells]) -> np.ndarray:
         """`[N, F]`: numbers, NaN for their gaps, and each category's place among the names."""

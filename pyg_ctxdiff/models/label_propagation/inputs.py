@@ -56,7 +56,7 @@ class Inputs:
         return self._with(x=None)
 
     def keeping(self, kept: Tensor) -> "Inputs":
-        """With only the labels that a mask `[L]` marks. Every class must keep one."""
+        """With only the labels that a mask `[L]` marks. To solve, each class must keep one."""
         labels = self.labels
         nodes, rows, weight = labels.nodes[kept], labels.rows[kept], labels.weight[kept]
         return self._with(labels=labels._replace(nodes=nodes, rows=rows, weight=weight))

@@ -1,6 +1,6 @@
 """Tags: each is a task with two classes, and all share the graph and one solve of the flow."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -133,6 +133,8 @@ def _read_shares(prior: Any, count: int) -> Tensor | None:
     if prior is None:
         return None
     message = f"with multilabel=True, 'class_prior' must hold {count} shares between 0 and 1"
-    if (shares := torch.as_tensor(prior, device="cpu").double()).shape != (count,):
+    if isinstance(prior, Mapping) or (
+        shares := torch.as_tensor(prior, device="cpu").double()
+    ).shape != (count,):
         raise ValueError(message)
     return torch.stack([1 - require_range(shares, 0, message, 1), shares], 1)

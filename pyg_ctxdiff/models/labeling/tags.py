@@ -49,13 +49,16 @@ class TagResult:
 
     @torch.no_grad()
     def suggest(self, n: int) -> Tensor:
-        """The `n` nodes without a known tag to label next: varied ones, that stand for doubt."""
+        """The `n` nodes to label next, among those with an unknown tag: varied ones, in doubt."""
         p = self.scores.to(self._inputs.weight.dtype)
         doubt = (1 - (2 * p - 1).abs()).mean(1)
         need = need_by_doubt(doubt / doubt.max().clamp(min=1e-6))
         with torch.autocast(p.device.type, enabled=False):
             reached = (self.labels >= 0).all(1)
-            return choose(self._inputs, self.tags[0]._outcome.features, n, need, reached)
+            done = torch.stack([tag.mask for tag in self.tags]).all(0)[self._inputs.labels.nodes]
+            return choose(
+                self._inputs.keeping(done), self.tags[0]._outcome.features, n, need, reached
+            )
 
     def __repr__(self) -> str:
         return f"TagResult(num_nodes={len(self.labels)}, num_tags={len(self.tags)})"
