@@ -1,6 +1,29 @@
 """Learning by diffusion on graphs, for PyTorch Geometric."""
 
-from pyg_ctxdiff import _pyg, distributed, episodes, exceptions, graph, models, nn, ops, transforms  # noqa: F401
+from pyg_ctxdiff import (
+    _pyg,  # noqa: F401
+    acceleration,
+    distributed,
+    episodes,
+    exceptions,
+    graph,
+    models,
+    nn,
+    ops,
+    transforms,
+)
+from pyg_ctxdiff.acceleration import accelerate
 
 __version__ = "0.2.0"
-__all__ = ["distributed", "episodes", "exceptions", "graph", "models", "nn", "ops", "transforms"]
+__all__ = [
+    "accelerate",
+    "acceleration",
+    "distributed",
+    "episodes",
+    "exceptions",
+    "graph",
+    "models",
+    "nn",
+    "ops",
+    "transforms",
+]

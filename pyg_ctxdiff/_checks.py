@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from pyg_ctxdiff._foreign import is_transformed
+from pyg_ctxdiff._foreign import is_exported, is_transformed
 from pyg_ctxdiff._waits import fetch, when_read
 
 # Numbers of graphs or classes may exceed the number of nodes only up to this. Each takes memory.
@@ -168,8 +168,10 @@ def require_range(
     """Return `values` if all are finite and within the bounds, or raise `ValueError(message)`.
 
     A `{}` in the message becomes the first offending row. Use the result, so that `torch.compile`
-    keeps the check. Within `one_wait`, the error may come later.
+    keeps the check. Within `one_wait`, the error may come later. An exported model has none.
     """
+    if is_exported():
+        return values
     if torch.compiler.is_compiling() or is_transformed():
         return values + _checked_zero(values.detach(), minimum, maximum, message)
     _raise_unless_in_range(values.detach(), minimum, maximum, message)

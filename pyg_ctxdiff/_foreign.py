@@ -25,6 +25,11 @@ def is_transformed() -> bool:
     return forward_mode or torch._C._are_functorch_transforms_active()
 
 
+def is_exported() -> bool:
+    """Whether `torch.export` or ONNX's exporter is running. Their results get no custom op."""
+    return torch.compiler.is_exporting()
+
+
 def is_batched(grad: Tensor) -> bool:
     """Whether a backward pass carries several gradients at once, as with `is_grads_batched`."""
     return torch._C._functorch.is_legacy_batchedtensor(grad)
@@ -32,6 +37,16 @@ def is_batched(grad: Tensor) -> bool:
 
 def has_forward_hooks(module: Module) -> bool:
     return len(module._forward_pre_hooks) + len(module._forward_hooks) > 0
+
+
+def has_hooks(module: Module) -> bool:
+    """Forward or backward."""
+    return has_forward_hooks(module) or bool(module._backward_hooks or module._backward_pre_hooks)
+
+
+def hand_over_attention(layer: MessagePassing, alpha: Tensor) -> None:
+    """Leave it where the `forward` of a `TransformerConv` looks for it."""
+    layer._alpha = alpha
 
 
 def has_message_hooks(layer: MessagePassing) -> bool:

@@ -14,7 +14,8 @@ def diffusion(layer, x, edge_index, w):
         others = source[edge_index[0, into]]
         cosine = torch.cosine_similarity(layer.source_key(others), layer.target_key(own)[None])
         wq = w[into] * ((2 * cosine - 2) / layer.log_sigma.exp() ** 2).exp()
-        mean = wq @ layer.neighbor(others) / (1 + wq.sum())
+        loop = layer.neighbor(own) if len(own) == source.size(1) else 0
+        mean = (loop + wq @ layer.neighbor(others)) / (1 + wq.sum())
         rows.append(layer.own(own) / (1 + w[into].sum()).sqrt() + mean)
     return torch.stack(rows)
 
@@ -29,8 +30,10 @@ def attention(layer, x, edge_index, edge_attr=None):
             key, value = key + for_key, value + for_value
         heads = (t.chunk(layer.heads, -1) for t in (layer.query(own), key, value))
         parts = [(k @ q / len(q) ** 0.5).softmax(0) @ v for q, k, v in zip(*heads, strict=True)]
-        kept, attended = layer.own(own), torch.cat(parts)
+        kept, attended = 0.1 * layer.own(own), torch.cat(parts)
+        if len(own) == source.size(1):
+            attended = (layer.value(own) + into.sum() * attended) / (1 + into.sum())
         place = torch.arange(len(attended)) % layer.out_channels
         attended = torch.zeros_like(kept).index_add(0, place, attended)
-        rows.append(kept + attended + layer.mlp(kept - attended))
+        rows.append(kept + attended + 0.1 * layer.mlp(kept - attended))
     return torch.stack(rows)

@@ -197,9 +197,13 @@ def test_every_damage_to_every_input(entry):
 
 
 def test_every_public_name_is_tried():
-    """`ops` does not check values, and has tests of its own. Bases take no input."""
+    """`ops` and `acceleration` check no values, and have their own tests. Bases take no input."""
     tried = {*ENTRY_POINTS, *(type(case.make(fuse=True)).__name__ for case in CASES)}
-    names = {name.split(".")[1] for name, _ in public() if not name.startswith(("ops", "except"))}
+    names = {
+        name.split(".")[1]
+        for name, _ in public()
+        if not name.startswith(("acceleration", "ops", "except"))
+    }
     untried = names - {name.split(".")[0] for name in tried}
     bases = {"Diffusivity", "FusedMessagePassing", "Halo"}
     assert untried == {*bases, "ClassModel", "Graph", "PropagationSettings", "ScribbleResult"}

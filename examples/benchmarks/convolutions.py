@@ -1,6 +1,5 @@
-"""The two convolutions against PyG's: accuracy where neighbours differ in class, and cost."""
+"""The two convolutions against PyG's: where neighbours differ in class, and where they agree."""
 
-import multiprocessing
 import statistics
 from functools import partial
 from itertools import product
@@ -11,29 +10,21 @@ import torch
 from sklearn.metrics import roc_auc_score
 from torch.nn import LayerNorm, Linear, ModuleList
 from torch.nn.functional import cross_entropy, dropout
+from torch_geometric.datasets import KarateClub
 from torch_geometric.nn import GATv2Conv, GCNConv, SAGEConv, TransformerConv
 from torch_geometric.utils import to_undirected
 
-from pyg_ctxdiff import ops
+from pyg_ctxdiff import accelerate
 from pyg_ctxdiff.graph import prepare
 from pyg_ctxdiff.nn import ContextDiffusionConv, OffsetAttentionConv
 
 SETS = "chameleon_filtered", "minesweeper", "tolokers"
+CONVS = GCNConv, SAGEConv, ContextDiffusionConv, GATv2Conv, TransformerConv, OffsetAttentionConv
 
 
-# The peers sum with our kernels, to save hours. `accuracy` checks that they give PyG's results.
-class GCN(GCNConv):
-    def forward(self, x, graph):
-        scale = (1 + ops.neighbor_sum(torch.ones(len(x), 1), None, graph)).rsqrt()
-        x = self.lin(x) * scale
-        return (x + ops.neighbor_sum(x, None, graph)) * scale + self.bias
-
-
-class SAGE(SAGEConv):
-    def forward(self, x, graph):
-        scale = ops.inverse_degree(torch.ones(graph.num_edges), graph)[:, None]
-        total = ops.neighbor_sum(x @ self.lin_l.weight.T, None, graph)
-        return total * scale + self.lin_l.bias + self.lin_r(x)
+def accelerated(conv):
+    """PyG's layers run on our kernels, to save hours."""
+    return lambda *sizes: accelerate(conv(*sizes))
 
 
 class Plain(torch.nn.Module):
@@ -99,13 +90,12 @@ def accuracy(folder, sets):
         x, y = (torch.tensor(arrays[key]) for key in ("node_features", "node_labels"))
         graph = prepare(to_undirected(torch.tensor(arrays["edges"]).long().T).flip(0), len(x))
         masks = [torch.tensor(arrays[f"{part}_masks"]) for part in ("train", "val", "test")]
-        data, cells = (x.float(), y.long(), graph, masks), []
-        for peer in (GCN(x.size(1), 8), SAGE(x.size(1), 8)):
-            expected = type(peer).__base__.forward(peer, data[0], graph.edge_index)
-            torch.testing.assert_close(peer(data[0], graph), expected, atol=1e-4, rtol=1e-4)
+        cells = []
         # A small graph's validation is noisy, and its runs are quick.
         searched, rates = (range(10), (0.2, 0.5)) if len(x) < 1000 else (range(1), (0.2,))
-        for conv in (GCN, SAGE, ContextDiffusionConv):
+        for conv in (accelerated(GCNConv), accelerated(SAGEConv), ContextDiffusionConv):
+            on = graph if conv is ContextDiffusionConv else graph.edge_index
+            data = x.float(), y.long(), on, masks
             trials = {o: [run(data, conv, o, s) for s in searched] for o in product(NETS, rates)}
             best = max(trials, key=lambda option: sum(trial[0] for trial in trials[option]))
             runs = trials[best] + [run(data, conv, best, s) for s in range(len(searched), 10)]
@@ -117,9 +107,8 @@ def accuracy(folder, sets):
 def cora(folder):
     """Two layers on Cora, with the usual settings of PyG's examples."""
     data = common.load_planetoid(folder, "Cora")
-    convs = GCNConv, SAGEConv, ContextDiffusionConv, GATv2Conv, TransformerConv, OffsetAttentionConv
     common.header("Cora", "Test accuracy, %")
-    for conv in convs:
+    for conv in CONVS:
         scores = []
         for seed in range(5):
             torch.manual_seed(seed)
@@ -139,49 +128,32 @@ def cora(folder):
         common.row(conv.__name__, f"{statistics.mean(scores):.1f} ± {statistics.stdev(scores):.1f}")
 
 
-LAYERS = {
-    "ContextDiffusionConv": partial(ContextDiffusionConv, 64, 64),
-    "OffsetAttentionConv": partial(OffsetAttentionConv, 64, 64),
-    "OffsetAttentionConv, 4 heads": partial(OffsetAttentionConv, 64, 64, heads=4),
-    "GATv2Conv": partial(GATv2Conv, 64, 64),
-    "GATv2Conv, 4 heads": partial(GATv2Conv, 64, 16, heads=4),
-    "TransformerConv": partial(TransformerConv, 64, 64),
-    "TransformerConv, 4 heads": partial(TransformerConv, 64, 16, heads=4),
-}
-
-
-def step_cost(name):
-    """Seconds and GB of a training step on 1M random edges, given as a plain `edge_index`."""
-    torch.manual_seed(0)
-    layer = LAYERS[name]()
-    optimizer = torch.optim.Adam(layer.parameters())
-
-    def step(x, edge_index):
-        optimizer.zero_grad()
-        layer(x.detach().requires_grad_(), edge_index).square().mean().backward()
-        optimizer.step()
-
-    with common.PeakMemory() as memory:
-        inputs = torch.randn(50_000, 64), torch.randint(50_000, (2, 1_000_000))
-        seconds = common.seconds(partial(step, *inputs))
-    return seconds, memory.gigabytes
-
-
-def cost():
-    common.header("A training step", "s", "GB")
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        for name in LAYERS:
-            common.row(name, *pool.apply(step_cost, [name]), digits=2)
+def karate():
+    """One label a class, and features that only name the nodes. There is nothing to stop by."""
+    data = KarateClub()[0]
+    common.header("The karate club", "Accuracy, %")
+    for conv in CONVS:
+        scores = []
+        for seed in range(10):
+            torch.manual_seed(seed)
+            model = Plain(conv, data.num_features, 4, 0.5)
+            optimizer, train = torch.optim.Adam(model.parameters(), lr=0.01), data.train_mask
+            for _ in range(100):
+                optimizer.zero_grad()
+                cross_entropy(model(data.x, data.edge_index)[train], data.y[train]).backward()
+                optimizer.step()
+            scores.append(score(model.eval()(data.x, data.edge_index)[~train], data.y[~train]))
+        common.row(conv.__name__, f"{statistics.mean(scores):.1f} ± {statistics.stdev(scores):.1f}")
 
 
 if __name__ == "__main__":
     parser = common.parser(__doc__)
-    parser.add_argument("--only", choices=["accuracy", "cora", "cost"])
+    parser.add_argument("--only", choices=["accuracy", "cora", "karate"])
     parser.add_argument("--sets", nargs="+", default=SETS)
     args = parser.parse_args()
     if args.only in (None, "accuracy"):
         accuracy(args.data, args.sets)
     if args.only in (None, "cora"):
         cora(args.data)
-    if args.only in (None, "cost"):
-        cost()
+    if args.only in (None, "karate"):
+        karate()

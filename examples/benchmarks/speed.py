@@ -1,4 +1,4 @@
-"""Time label propagation, a diffusion step and exact neighbour search beside their peers."""
+"""Time label propagation and exact neighbour search beside their peers."""
 
 import os
 import subprocess
@@ -18,7 +18,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from pyg_ctxdiff.graph import knn_graph, prepare
 from pyg_ctxdiff.models import ContextLabelPropagation
-from pyg_ctxdiff.nn import AnisotropicLaplacian, ContextDiffusion, KNNAffinity
+from pyg_ctxdiff.nn import AnisotropicLaplacian, KNNAffinity
 
 FIRST_CALL = """
 import time, torch
@@ -101,18 +101,6 @@ def own_layer():
     race("The guide's layer", partial(names["NeighborMean"](), *inputs), rival, 50)
 
 
-def step():
-    edge_index, weight = KNNAffinity()(torch.randn(60_000, 16))
-    f, shuffle = torch.rand(60_000, 10), torch.randperm(len(weight))
-    fused, message = (ContextDiffusion(num_steps=1, fuse=fuse) for fuse in (True, False))
-    graph, raw = prepare(edge_index, len(f)), (edge_index[:, shuffle], weight[shuffle])
-    title = f"Plain step, 60k nodes, {len(weight) // 1000}k edges"
-    rival = {"message()": lambda: message(f, graph, weight)}
-    race(title, lambda: fused(f, graph, weight), rival, 20)
-    rival = {"message()": lambda: message(f, *raw)}
-    race("The same on raw, shuffled edges", lambda: fused(f, *raw), rival, 20)
-
-
 def search_images(folder):
     x = torch.cat([common.load(folder, name)[0] for name in ("mnist_10k", "fashion_mnist_10k")])
     rivals = {
@@ -167,7 +155,6 @@ if __name__ == "__main__":
     torch.manual_seed(0)
     common.header("Task", "Ours, ms", "Peer", "Peer, ms", "Speed-up")
     propagation(folder)
-    step()
     own_layer()
     search_images(folder)
     search_space()

@@ -264,7 +264,7 @@ class ContextDiffusionClassifier(ClassifierMixin, GraphEstimator):
             rows: Indices of fitted rows, or a boolean for each.
             labels: A label for each of them, or one for all. It may be a new class. `None`, NaN
                 and `""` withdraw a label, and so does -1 unless it is one of `classes_`. For tags,
-                a row `[T]` for each, or one for all. Its gaps change nothing, unless it has no entry.
+                a row `[T]` for each, or one for all. Only a row of nothing but gaps withdraws.
         """
         old = self._last_request()
         request = self._completed(answers.edited(old, rows, labels), old)

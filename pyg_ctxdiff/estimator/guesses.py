@@ -68,7 +68,9 @@ def share_of_names(request: Request, num_points: int) -> float:
 def is_matrix(values: Any) -> bool:
     """Whether it has several columns. In a list, a whole row may be missing."""
     if isinstance(values, list | tuple):
-        rows = (row for row in values if isinstance(row, list | tuple | np.ndarray | torch.Tensor))
+        rows: Any = (
+            row for row in values if isinstance(row, list | tuple | np.ndarray | torch.Tensor)
+        )
         return tuple(np.shape(next(rows, None))) > (1,)
     return tuple(getattr(values, "shape", ()))[1:] > (1,)
 

@@ -15,7 +15,6 @@ from pyg_ctxdiff.estimator.metrics import METRICS, fit_metric
 from pyg_ctxdiff.estimator.mistakes import check_are_affinities
 from pyg_ctxdiff.estimator.points import (
     Points,
-    as_tensor,
     entries_per_row,
     find_points,
     fingerprints,
@@ -98,7 +97,7 @@ class Layout:
 
         space = Space(metric, x, scales, shift)
         neighbors = space.neighbors(None, device)
-        while (group := near_copies(as_tensor(space.points, device), neighbors)) is not None:
+        while (group := near_copies(space.on(device), neighbors)) is not None:
             points, first = points.merged(group)
             scales, kept = self._scales(metric.name, len(first), num_classes), kept[first]
             space = replace(space, points=space.points[first], scales=scales)

@@ -58,10 +58,8 @@ class Links(NamedTuple):
 
     def lie_apart(self, first: int) -> bool:
         """Whether the points from the `first` on may be a batch that is offset from the others."""
-        new = self.near.points[first:]
-        return len(new) >= batches.FEWEST and (new < first).sum() < 0.5 * new.numel() * first / len(
-            self.near.points
-        )
+        new, by_chance = self.near.points[first:], first / len(self.near.points)
+        return len(new) >= batches.FEWEST and float((new < first).float().mean()) < by_chance / 2
 
     def joined_by(
         self, points: Points, space: Space, rows: Any, counted: np.ndarray, device: Any

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
@@ -75,38 +74,34 @@ class Scorer:
         return self.points.keys.argsort()
 
     @cached_property
-    def _models(self) -> list[ClassModel | None]:
-        return [
-            ClassModel({name: as_tensor(values, self.device) for name, values in state.items()})
-            if state and "anchors" not in state
-            else None
-            for state in self.class_models
-        ]
+    def _parts(self) -> list["_Part"]:
+        columns = np.hsplit(self.scores, len(self.class_models))
+        return [_Part(*part, self.device) for part in zip(columns, self.class_models, strict=True)]
 
     def _extend(self, rows: Any) -> np.ndarray:
         x, affinities = self.place(rows)
-        parts = zip(
-            np.hsplit(self.scores, len(self._models)), self.class_models, self._models, strict=True
-        )
-        return np.hstack([self._score(x, affinities, *part) for part in parts])
+        return np.hstack([part(x, affinities) for part in self._parts])
 
-    def _score(
-        self,
-        x: Any,
-        affinities: csr_array,
-        scores: np.ndarray,
-        state: dict,
-        model: ClassModel | None,
-    ) -> np.ndarray:
-        total = affinities.sum(1)[:, None]
-        votes = affinities.astype(scores.dtype) @ scores / np.where(total > 0, total, 1)
+
+class _Part:
+    """What scores new rows for the classes, or for one tag. Its tensors stay on the device."""
+
+    def __init__(self, scores: np.ndarray, state: dict[str, np.ndarray], device: Any) -> None:
+        self._scores, self._state, self._model = np.ascontiguousarray(scores), state, None
+        if state and "anchors" not in state:
+            self._model = ClassModel({name: as_tensor(state[name], device) for name in state})
+            self._on_device = as_tensor(self._scores, device)
+
+    def __call__(self, x: Tensor | None, affinities: csr_array) -> np.ndarray:
+        total, state = affinities.sum(1)[:, None], self._state
+        votes = affinities.astype(self._scores.dtype) @ self._scores / np.where(total > 0, total, 1)
         reached = votes.sum(1, keepdims=True)
         if "anchors" in state:
             return former_scores(state, x, affinities, votes) * (reached > 0)
-        if model is None:
+        if self._model is None:
             return votes * (reached > 0.5) / reached.clip(min=0.5)
-        x = torch.zeros(len(votes), 1, device=self.device) if x is None else x
-        found = model(x, *as_edges(affinities, self.device), as_tensor(scores, self.device))
+        x = self._on_device.new_zeros(len(votes), 1) if x is None else x
+        found = self._model(x, *as_edges(affinities, self._on_device.device), self._on_device)
         return found.cpu().numpy() * (reached > (0 if state["feature_weight"] else 0.5))
 
 

@@ -19,7 +19,7 @@ class Solver:
     def __init__(self, graph: csr_array, space: Space | None, dtype: Any, device: Any) -> None:
         edge_index, self.weight = as_edges(graph.astype(dtype), device)
         self.graph, self.device = prepare(edge_index, graph.shape[0]), device
-        self.x = None if space is None else as_tensor(space.points, device)
+        self.x = None if space is None else space.on(device)
 
     def solve(self, request: Request, points: Points, init: Result | None = None) -> Result:
         """An `init` from this solver brings its prepared graph and features along."""

@@ -1,6 +1,6 @@
 """The points under their metric."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -34,18 +34,26 @@ class Space:
     scales: tuple[int, ...]
     shift: np.ndarray | None = None
 
+    def on(self, device: Any) -> Tensor:
+        """The points, which stay on that device until another one is asked for."""
+        if (key := torch.device(device)) not in self._tensors:
+            self._tensors.clear()
+            with torch.inference_mode(False):
+                self._tensors[key] = as_tensor(self.points, device)
+        return self._tensors[key]
+
     def neighbors(self, queries: Any, device: Any) -> Neighbors:
         """Of rows after the metric, or with None of the points themselves."""
         if queries is not None and not issparse(queries) and len(queries) <= _FEW:
             return search_few(self.points, self._squares, queries, max(self.scales))
         queries = None if queries is None else as_tensor(queries, device)
-        points, angular = as_tensor(self.points, device), self.metric.name == "cosine"
+        points, angular = self.on(device), self.metric.name == "cosine"
         return search(points, queries, max(self.scales), angular)
 
     def extended(self, old: Neighbors, device: Any) -> Neighbors:
         """The points' own neighbours, from those that the first points have among themselves."""
         first, k, angular = old.num_points, max(self.scales), self.metric.name == "cosine"
-        every, new = (as_tensor(points, device) for points in (self.points, self.points[first:]))
+        every, new = self.on(device), as_tensor(self.points[first:], device)
         of_new = search(every, new, k + 1, angular).without_own(first)
         room = (0, of_new.points.size(1) - old.points.size(1))  # The old points may have been few.
         index = torch.cat([pad(old.points, room), of_new.points])
@@ -75,10 +83,14 @@ class Space:
         rows = self.metric(X)
         if self.shift is not None:
             moved = self.metric(as_dense(X) - self.shift)
-            gaps = [replace(self, scales=(1,)).neighbors(r, device).sqdist for r in (rows, moved)]
+            gaps = [self.neighbors(r, device).sqdist[:, :1] for r in (rows, moved)]
             rows = np.where((gaps[1] < gaps[0]).numpy(), moved, rows)
         return rows
 
     @cached_property
     def _squares(self) -> np.ndarray:
         return np.einsum("ij,ij->i", self.points, self.points)
+
+    @cached_property
+    def _tensors(self) -> dict[torch.device, Tensor]:
+        return {}

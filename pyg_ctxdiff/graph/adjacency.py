@@ -20,9 +20,9 @@ from pyg_ctxdiff._checks import (
     require_range,
 )
 from pyg_ctxdiff._devices import copies_in_background
-from pyg_ctxdiff._foreign import is_transformed
+from pyg_ctxdiff._foreign import is_exported, is_transformed
 from pyg_ctxdiff.graph.halo import Halo
-from pyg_ctxdiff.kernels import CSR, sort_and_cut, sorted_csr
+from pyg_ctxdiff.kernels import CSR, sort_and_cut, sorted_csr, unsorted_csr
 
 MAX_SIZE = 2**31 - 2  # The kernels index with 32 bits.
 
@@ -156,18 +156,33 @@ def _prepare(edge_index: Adjacency, num_nodes: int, shape: list[int] | None = No
         return edge_index
 
     edges, weight = _edges_and_weights(edge_index, shape or [num_nodes, num_nodes])
-    edges = check_integers("edge_index", edges)
-    if edges.dim() != 2 or edges.size(0) != 2:
-        raise ValueError(f"'edge_index' must have shape [2, E] (got {list(edges.shape)})")
-    if num_nodes > MAX_SIZE or edges.size(1) > MAX_SIZE:
-        raise ValueError(f"'edge_index' may have at most {MAX_SIZE} nodes and as many edges")
-    if not torch.compiler.is_compiling():
-        check_size(f"the graph has {num_nodes:,} nodes", 17 * num_nodes)
+    edges = _check_edges(edges, num_nodes)
+    if is_exported():
+        return Graph(edges, num_nodes, weight, unsorted_csr(edges, num_nodes, check=False), None)
     if torch.compiler.is_compiling() or is_transformed():
         csr = sorted_csr(edges, num_nodes, check=True)
         # Adding this zero keeps the sort's range check in the graph, ahead of any use of the edges.
         return Graph(edges + csr.ptr[0, 0], num_nodes, weight, csr, None)
     return Graph(edges, num_nodes, weight, sort_and_cut(edges, num_nodes), None)
+
+
+def unsorted_graph(nodes: Tensor, edge_index: Tensor) -> Graph:
+    """A checked graph with no lists of neighbours, so that `ops` cannot take it."""
+    edges = _check_edges(edge_index, len(nodes), nodes.device)
+    return Graph(edges, len(nodes), None, unsorted_csr(edges, len(nodes), check=True), None)
+
+
+def _check_edges(edges: Any, num_nodes: int, device: torch.device | None = None) -> Tensor:
+    edges = check_integers("edge_index", edges, device)
+    if edges.dim() != 2 or edges.size(0) != 2:
+        raise ValueError(f"'edge_index' must have shape [2, E] (got {list(edges.shape)})")
+    if is_exported():  # A comparison would become a limit on the exported sizes.
+        return edges
+    if num_nodes > MAX_SIZE or edges.size(1) > MAX_SIZE:
+        raise ValueError(f"'edge_index' may have at most {MAX_SIZE} nodes and as many edges")
+    if not torch.compiler.is_compiling():
+        check_size(f"the graph has {num_nodes:,} nodes", 17 * num_nodes)
+    return edges
 
 
 def _recall(edge_index: Any, num_nodes: int) -> Adjacency:
@@ -187,14 +202,20 @@ def prepare_for(nodes: Tensor, edge_index: Adjacency, targets: Tensor | None = N
         graph = _prepare(edge_index, nodes.size(0))
     else:
         sizes = [targets.size(0), nodes.size(0)]
-        graph = _prepare(edge_index, max(sizes), sizes)
+        graph = _prepare(edge_index, torch.sym_max(*sizes), sizes)
         ends = [
-            require_range(row, 0, f"'edge_index' has a {end} out of range at edge {{}}", size - 1)
+            row
+            if is_exported()
+            else require_range(
+                row, 0, f"'edge_index' has a {end} out of range at edge {{}}", size - 1
+            )
             for row, end, size in zip(
                 graph.edge_index, ("source", "target"), sizes[::-1], strict=True
             )
         ]
-        if torch.compiler.is_compiling():  # Only a check whose result is used stays.
+        if (
+            torch.compiler.is_compiling() and not is_exported()
+        ):  # Only a check whose result is used stays.
             graph = replace(_prepare(torch.stack(ends), max(sizes)), edge_weight=graph.edge_weight)
     if graph.edge_index.device != nodes.device:
         raise ValueError(
@@ -251,6 +272,10 @@ def require_simple(graph: Graph, user: str) -> Graph:
     )
     if not torch.compiler.is_compiling():
         raise ValueError(message)
+    if is_exported():  # Only sums over two hops need the lists.
+        return replace(
+            graph, _csr=sorted_csr(graph.edge_index, graph.num_nodes, check=True), _simple=True
+        )
     one = require_range(_is_simple(graph._csr).int(), 1, message)
     fields: Any = graph._csr
     ptr, *rest = fields  # torch 2.8 cannot compile a slice of a named tuple.

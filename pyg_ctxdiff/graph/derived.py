@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from pyg_ctxdiff._foreign import is_transformed
+from pyg_ctxdiff._foreign import is_exported, is_transformed
 from pyg_ctxdiff.graph.adjacency import Graph, kept, prepare_for
-from pyg_ctxdiff.kernels import CSR, common_neighbor_sum, edge_sum, sorted_csr
+from pyg_ctxdiff.kernels import CSR, common_neighbor_sum, edge_sum, sorted_csr, unfused
 from pyg_ctxdiff.kernels.dispatch import on_cpu
 from pyg_ctxdiff.kernels.portable.two_hop import list_corners
 
@@ -51,7 +51,8 @@ def with_loops(graph: Graph) -> tuple[Graph, Tensor | None]:
     """
 
     def has_loop() -> Tensor:
-        return edge_sum((graph.edge_index[0] == graph.edge_index[1]).float(), *graph._csr) > 0
+        total = unfused.edge_sum if is_exported() else edge_sum
+        return total((graph.edge_index[0] == graph.edge_index[1]).float(), *graph._csr) > 0
 
     def add(nodes: Tensor) -> Graph:
         return _extended(graph, nodes.expand(2, -1))
@@ -68,7 +69,7 @@ def with_loops(graph: Graph) -> tuple[Graph, Tensor | None]:
 
 def gathering(head: Tensor) -> Graph:
     """The graph with an edge from each node to its `head`, which is in range. It makes no wait."""
-    edges = torch.stack([torch.arange(len(head), device=head.device), head])
+    edges = torch.stack([torch.arange(head.size(0), device=head.device), head])
     if torch.compiler.is_compiling() or is_transformed() or on_cpu(head):
         return prepare_for(head, edges)
     return Graph(edges, len(head), None, sorted_csr(edges, len(head), check=False).cut(), False)

@@ -37,7 +37,7 @@ def read_guesses(guesses: Any, graph: nx.Graph, given: list[Any]) -> tuple[list[
     for into, node in zip(out, graph, strict=True):
         row = chances.get(node, {})
         try:
-            into[[*map(number.get, row)]] = [*row.values()]
+            into[[number[label] for label in row]] = [*row.values()]
         except (TypeError, ValueError) as error:
             raise TypeError(f"'y_soft' must give node {node!r} numbers as probabilities") from error
     return classes, out

@@ -5,7 +5,8 @@ input: node values are float32 or float64 matrices, edge values are vectors of t
 the caller's edge order, and the graph comes from `sort_edges`.
 """
 
-from pyg_ctxdiff.kernels.csr import CSR, sort_and_cut, sort_edges, sorted_csr
+from pyg_ctxdiff.kernels.csr import CSR, sort_and_cut, sort_edges, sorted_csr, unsorted_csr
+from pyg_ctxdiff.kernels.nonlinear import edge_score, layer_max, neighbor_max
 from pyg_ctxdiff.kernels.primitives import (
     difference_sum,
     edge_dot,
@@ -26,13 +27,17 @@ __all__ = [
     "difference_sum",
     "edge_dot",
     "edge_max",
+    "edge_score",
     "edge_softmax",
     "edge_sqdist",
     "edge_sqdist_between",
     "edge_sum",
+    "layer_max",
     "level_set_step",
+    "neighbor_max",
     "neighbor_sum",
     "sort_and_cut",
     "sort_edges",
     "sorted_csr",
+    "unsorted_csr",
 ]

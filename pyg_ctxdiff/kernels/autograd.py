@@ -13,18 +13,19 @@ _FIELDS = len(CSR._fields)
 
 
 def graph_op(fake: Callable[..., Tensor], tags: Sequence[torch.Tag] = ()) -> Callable[..., Any]:
-    """Turn `function(*tensors, csr)` into `op(*tensors, *csr)`, whose shape `fake` gives.
+    """Turn `function(*tensors, *floats, csr)` into an op on `*csr`, whose shape `fake` gives.
 
     The result is detached, since autograd bars changing a custom op's view in place.
     """
 
     def define(function: Callable[..., Tensor]) -> Any:
-        names = list(inspect.signature(function).parameters)[:-1]
+        parameters = list(inspect.signature(function).parameters.values())[:-1]
+        own = "".join(f"{p.annotation.__name__} {p.name}, " for p in parameters)
         op = torch.library.custom_op(
             f"pyg_ctxdiff::{function.__name__}",
             lambda *inputs: function(*inputs[:-_FIELDS], CSR(*inputs[-_FIELDS:])).detach(),
             mutates_args=(),
-            schema=f"({''.join(f'Tensor {name}, ' for name in names)}{SCHEMA}) -> Tensor",
+            schema=f"({own}{SCHEMA}) -> Tensor",
             tags=tags,
         )
         op.register_fake(fake)
@@ -42,13 +43,16 @@ def gradient_of(op: Any, with_output: bool = False) -> Callable[[Callable[..., t
     def save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
         csr = CSR(*inputs[-_FIELDS:])
         ctx.transposed, fields = csr.transposed, csr._replace(transposed=None)  # type: ignore[arg-type]
-        ctx.save_for_backward(*[output][:with_output], *inputs[:-_FIELDS], *fields)
+        tensors = [value for value in inputs[:-_FIELDS] if isinstance(value, Tensor)]
+        ctx.floats = inputs[len(tensors) : -_FIELDS]
+        ctx.save_for_backward(*[output][:with_output], *tensors, *fields)
 
     def register(rule: Callable[..., tuple]) -> None:
         def backward(ctx: Any, grad: Tensor) -> tuple:
             saved = ctx.saved_tensors
             csr = CSR(*saved[-_FIELDS:])._replace(transposed=ctx.transposed)
-            return *rule(ctx.needs_input_grad, grad, *saved[:-_FIELDS], csr), *[None] * _FIELDS
+            found = rule(ctx.needs_input_grad, grad, *saved[:-_FIELDS], *ctx.floats, csr)
+            return *found, *[None] * (len(ctx.floats) + _FIELDS)
 
         op.register_autograd(backward, setup_context=save)
 
@@ -61,10 +65,10 @@ def like_first(first: Tensor, *_: Any) -> Tensor:
 
 
 def one_per_edge(first: Tensor, *rest: Any) -> Tensor:
-    """The fake kernel of an op that gives a number per edge."""
-    return first.new_empty(CSR(*rest[-_FIELDS:]).col.size(1))
+    """The fake kernel of an op that gives a number per edge and head."""
+    return first.new_empty(CSR(*rest[-_FIELDS:]).col.size(1), *first.shape[1:-1])
 
 
 def one_per_node(first: Tensor, *rest: Any) -> Tensor:
-    """The fake kernel of an op that gives a number per node."""
-    return first.new_empty(CSR(*rest[-_FIELDS:]).ptr.size(1) - 1)
+    """The fake kernel of an op that gives a number per node and head."""
+    return first.new_empty(CSR(*rest[-_FIELDS:]).ptr.size(1) - 1, *first.shape[1:])

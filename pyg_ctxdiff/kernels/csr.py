@@ -82,6 +82,19 @@ def sorted_csr(edge_index: Tensor, num_nodes: int, *, check: bool) -> CSR:
     return CSR(ptr, col, edge, False, ends)
 
 
+def unsorted_csr(edge_index: Tensor, num_nodes: int, *, check: bool) -> CSR:
+    """A stand-in with the `ends` and the sizes, for code that reads no list."""
+    if check:
+        _check_range(edge_index, num_nodes)
+    return CSR(
+        edge_index.new_zeros(1, 1).expand(2, num_nodes + 1),
+        edge_index,
+        edge_index,
+        False,
+        edge_index,
+    )
+
+
 def sort_and_cut(edge_index: Tensor, num_nodes: int) -> CSR:
     """Like `sorted_csr`, with the runs. On a device, it sorts while the check is on its way."""
     with one_wait():

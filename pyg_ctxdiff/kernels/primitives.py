@@ -1,6 +1,7 @@
 """The one-hop primitives, as custom ops whose gradients are made of each other.
 
-Edge e runs from source j to target i.
+Edge e runs from source j to target i. Node values may be `[N, heads, C]`, and edge values are then
+`[E, heads]`.
 """
 
 from collections.abc import Sequence
@@ -16,7 +17,7 @@ from pyg_ctxdiff.kernels.autograd import (
     one_per_node,
 )
 from pyg_ctxdiff.kernels.csr import CSR
-from pyg_ctxdiff.kernels.dispatch import backend, on_triton
+from pyg_ctxdiff.kernels.dispatch import backend, on_cpu, on_triton
 from pyg_ctxdiff.kernels.protocol import LOWEST_LOGIT
 
 
@@ -66,7 +67,7 @@ def edge_max(w: Tensor, csr: CSR) -> Tensor:
 def edge_softmax(score: Tensor, csr: CSR) -> Tensor:
     """The softmax over the edges into each node, with a floor on the logits below the largest."""
     kernels, rows = backend(score), csr.rows()
-    if kernels.EXTRAS.edge_softmax is not None and csr.runs is None:
+    if kernels.EXTRAS.edge_softmax is not None and _has_softmax(score, csr):
         return kernels.EXTRAS.edge_softmax(score, None, None, rows)
     largest = kernels.edge_max(score, rows).nan_to_num_(posinf=torch.inf, neginf=0)
     largest = largest.index_select(0, rows.targets)
@@ -93,10 +94,10 @@ def _(needed: Sequence[bool], grad: Tensor, x: Tensor, w: Tensor, csr: CSR) -> t
 def _(needed: Sequence[bool], grad: Tensor, x: Tensor, w: Tensor, csr: CSR) -> tuple:
     grad_x = grad_w = None
     if needed[0]:
-        grad_x = edge_sum(w, *csr)[:, None] * grad - neighbor_sum(grad, w, *csr.t())
+        grad_x = edge_sum(w, *csr)[..., None] * grad - neighbor_sum(grad, w, *csr.t())
     if needed[1]:
         x = x - x.mean(0)  # Differences ignore the offset, and the two products below would not.
-        grad_w = (grad * x).sum(1).index_select(0, csr.targets()) - edge_dot(grad, x, *csr)
+        grad_w = (grad * x).sum(-1).index_select(0, csr.targets()) - edge_dot(grad, x, *csr)
     return grad_x, grad_w
 
 
@@ -116,7 +117,7 @@ def _(needed: Sequence[bool], grad: Tensor, x: Tensor, csr: CSR) -> tuple:
 @gradient_of(edge_sqdist_between)
 def _(needed: Sequence[bool], grad: Tensor, a: Tensor, b: Tensor, csr: CSR) -> tuple:
     def pull(own: Tensor, other: Tensor, csr: CSR) -> Tensor:
-        near = edge_sum(grad, *csr)[:, None] * (own - other)
+        near = edge_sum(grad, *csr)[..., None] * (own - other)
         return 2 * (near + difference_sum(other, grad, *csr))
 
     return pull(a, b, csr) if needed[0] else None, pull(b, a, csr.t()) if needed[1] else None
@@ -129,8 +130,12 @@ def _(needed: Sequence[bool], grad: Tensor, w: Tensor, csr: CSR) -> tuple:
 
 @gradient_of(edge_softmax, with_output=True)
 def _(needed: Sequence[bool], grad: Tensor, out: Tensor, score: Tensor, csr: CSR) -> tuple:
-    if on_triton(score) and csr.runs is None and not torch.is_grad_enabled():
+    if _has_softmax(score, csr) and not torch.is_grad_enabled():
         return (_edge_softmax_backward(score, out, grad, *csr),)
     pull = grad * out
     pull = pull.addcmul(out, edge_sum(pull, *csr).index_select(0, csr.targets()), value=-1)
     return (pull.masked_fill_(score == -torch.inf, 0),)
+
+
+def _has_softmax(score: Tensor, csr: CSR) -> bool:
+    return on_cpu(score) or (on_triton(score) and csr.runs is None)

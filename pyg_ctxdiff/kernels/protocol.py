@@ -1,11 +1,11 @@
 """What a back end provides. Each is a module, which mypy checks against `Backend`.
 
-`primitives`, `two_hop` and `stencil` give the equations.
+`primitives`, `nonlinear`, `two_hop` and `stencil` give the equations.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from numpy import ndarray
 from torch import Tensor
@@ -14,21 +14,33 @@ from pyg_ctxdiff.kernels.rows import Rows
 from pyg_ctxdiff.kernels.scheme import Scheme
 
 LOWEST_LOGIT = -40.0  # Products of numbers below e to this power are subnormal, which slows a CPU.
+CAP = 200  # Under a robust width, no squared difference counts for more usual ones than this.
+
+
+class Width(NamedTuple):
+    """q = exp(scale ‖x_i − x_j‖²) or, if `smooth`, what `SmoothDiffusivity` makes of that.
+
+    If `relative`, the square counts in units of its mean over the edges, as in `nn.scale`.
+    """
+
+    scale: Tensor
+    smooth: bool
+    relative: bool
+    robust: bool
 
 
 class DiffusionStep(Protocol):
-    """out_i = x_i − rate_i Σ_j w_e p_e (x_i − x_j), with its gradient in x alone.
+    """out_i = x_i − rate_i Σ_j w_e q_e (x_i − x_j), with its gradient in x alone.
 
-    Without a `scale`, p is 1. With one, it is q = exp(scale ‖x_i − x_j‖²) or, if `smooth`, what
-    `SmoothDiffusivity` makes of that. `rows` are the incoming lists, and `turned` the outgoing.
+    Without a `width`, q is 1. `rows` are the incoming lists, and `turned` the outgoing.
     """
 
     def __init__(
-        self, w: Tensor, rate: Tensor, scale: Tensor | None, smooth: bool, rows: Rows, turned: Rows
+        self, w: Tensor, rate: Tensor, width: Width | None, rows: Rows, turned: Rows
     ) -> None: ...
 
     @staticmethod
-    def suits(x: Tensor, rows: Rows) -> bool: ...
+    def suits(x: Tensor, width: Width | None, rows: Rows) -> bool: ...
 
     def forward(self, x: Tensor) -> tuple[Tensor, ...]:
         """The result, and then what `backward` needs beside x."""
@@ -77,6 +89,7 @@ class Extras:
     steps_per_check: int = 8  # A check of convergence makes the host wait for a device.
     edge_softmax: Callable[[Tensor, Tensor | None, Tensor | None, Rows], Tensor] | None = None
     diffusion_step: type[DiffusionStep] | None = None
+    unsorted_step: Callable[[Tensor, Tensor, float, Width, Tensor], Tensor] | None = None
     conjugate_gradients: type[ConjugateGradients] | None = None
     region_force: Callable[[Tensor, Tensor, Tensor, Tensor, float], Tensor] | None = None
     contour_stencil: type[ContourStencil] | None = None
@@ -98,6 +111,29 @@ class Backend(Protocol):
     def edge_sum(self, w: Tensor, rows: Rows) -> Tensor: ...
 
     def edge_max(self, w: Tensor, rows: Rows) -> Tensor: ...
+
+    def neighbor_max(self, x: Tensor, rows: Rows) -> Tensor: ...
+
+    def matching_sum(self, a: Tensor, b: Tensor, values: Tensor, rows: Rows) -> Tensor: ...
+
+    def edge_score(self, a: Tensor, b: Tensor, v: Tensor, slope: float, rows: Rows) -> Tensor: ...
+
+    def slope_sum(self, a: Tensor, b: Tensor, w: Tensor, slope: float, rows: Rows) -> Tensor: ...
+
+    def layer_max(
+        self, a: Tensor, b: Tensor, weight: Tensor, slope: float, rows: Rows
+    ) -> Tensor: ...
+
+    def layer_max_backward(
+        self,
+        grad: Tensor,
+        found: Tensor,
+        a: Tensor,
+        b: Tensor,
+        weight: Tensor,
+        slope: float,
+        rows: Rows,
+    ) -> tuple[Tensor, Tensor, Tensor]: ...
 
     def common_neighbor_sum(self, a: Tensor, b: Tensor, rows: Rows, reverse: Tensor) -> Tensor: ...
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch_geometric.nn import MessagePassing
 
 from pyg_ctxdiff._checks import check_finite
-from pyg_ctxdiff._features import as_matrix, check_features
+from pyg_ctxdiff._features import as_matrix, check_features, check_sparse, is_sparse
 from pyg_ctxdiff._foreign import has_message_hooks, is_copied_by_to_hetero, is_transformed
 from pyg_ctxdiff._waits import one_wait
 from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, edge_weights, prepare_for
@@ -107,7 +108,7 @@ class FusedMessagePassing(MessagePassing):
 
     @staticmethod
     def read_pair(
-        x: Tensor | tuple[Tensor, Tensor], edge_index: Adjacency
+        x: Tensor | tuple[Tensor, Tensor], edge_index: Adjacency, *, sparse: bool = False
     ) -> tuple[Tensor, Tensor, Graph]:
         """Check the input of a layer whose edges may run from one set of nodes to another.
 
@@ -115,18 +116,24 @@ class FusedMessagePassing(MessagePassing):
             x: Finite floats `[N, C]`, or a pair: those of the sources, and those of the targets.
             edge_index: Any form of graph that `graph.prepare` takes. For a pair, a sparse matrix
                 is `[targets, sources]`, and a prepared graph has the larger number of nodes.
+            sparse: Take sparse features too, and return them as COO matrices.
 
         Returns:
             The sources' rows, the targets' rows, and the prepared graph. For `ops` and `propagate`,
             pad the smaller set to the graph's `num_nodes`; no edge touches the padding.
         """
+
+        def check(rows: Any, device: torch.device | None = None) -> Tensor:
+            if sparse and is_sparse(rows):
+                return check_sparse("x", rows, device or rows.device)
+            return check_features("x", rows, None, device)
+
         with one_wait():
             if not isinstance(x, (tuple, list)):  # torch 2.8 cannot compile `tuple | list`.
-                x = check_features("x", x)
-                return x, x, prepare_for(x, edge_index)
+                return (x := check(x)), x, prepare_for(x, edge_index)
             if len(x) != 2 or not all(isinstance(part, Tensor) for part in x):
                 raise TypeError("'x' must be a tensor, or a pair of tensors: sources and targets")
-            source, target = check_features("x", x[0]), check_features("x", x[1], None, x[0].device)
+            source, target = check(x[0]), check(x[1], x[0].device)
             return source, target, prepare_for(source, edge_index, target)
 
     def propagate(self, edge_index: Any, size: Any = None, **inputs: Any) -> Tensor:

@@ -123,7 +123,8 @@ class OffsetAttention(FusedMessagePassing):
         """PyG's own version expects all loops to have been replaced, not the missing ones added."""
         mask = edge_mask(self)
         return (
-            inputs * torch.nn.functional.pad(mask, (0, len(inputs) - len(mask)), value=1)[:, None]
+            inputs
+            * torch.nn.functional.pad(mask, (0, inputs.size(0) - mask.size(0)), value=1)[:, None]
         )
 
     def __repr__(self) -> str:
@@ -134,6 +135,6 @@ def _check_core(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tens
     query = widen(check_features("query", query))
     key = check_features("key", key, query.size(1), query.device).to(query.dtype)
     value = check_features("value", value, None, query.device).to(query.dtype)
-    if not len(query) == len(key) == len(value):
+    if not query.size(0) == key.size(0) == value.size(0):
         raise ValueError("'query', 'key' and 'value' must each have a row per node")
     return query, key, value

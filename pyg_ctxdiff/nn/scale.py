@@ -4,12 +4,12 @@ import torch
 from torch import Tensor
 
 from pyg_ctxdiff import ops
+from pyg_ctxdiff._foreign import is_exported
 from pyg_ctxdiff.graph import Graph
 from pyg_ctxdiff.graph.derived import gathering
 from pyg_ctxdiff.graph.halo import reduced
 from pyg_ctxdiff.nn.numerics import safe_sqrt
-
-_CAP = 200
+from pyg_ctxdiff.ops.steps import CAP
 
 
 class Scale:
@@ -24,17 +24,23 @@ class Scale:
         self._graph, self._constant, self._heads = graph, constant, None
         if batch is not None and graph.halo is None:  # A sharded graph is one graph.
             # One node gathers each graph's sums. That keeps all shapes fixed, for torch.compile.
-            self._heads = gathering(torch.searchsorted(batch.sort().values, batch.contiguous()))
+            # ONNX cannot search, so there the graphs' numbers must be below the number of nodes.
+            head = (
+                batch
+                if is_exported()
+                else torch.searchsorted(batch.sort().values, batch.contiguous())
+            )
+            self._heads = gathering(head)
 
     def in_range(self, x: Tensor) -> Tensor:
         """`x` times a power of 2, after which sums of squares neither overflow nor vanish."""
-        largest = x.detach().abs().amax() if x.numel() else x.new_zeros(())
+        largest = x.detach().abs().max() if x.numel() else x.new_zeros(())
         largest = reduced(largest, self._graph.halo, "max")
-        return x * (16 - largest.log2().ceil()).clamp(-120, 120).exp2()
+        return x * 2 ** (16 - largest.log2().ceil()).clamp(-120, 120)
 
     def standardize(self, x: Tensor) -> Tensor:
         """Rows `[N, C]` less their mean, with a root mean square of 1."""
-        x, ones = self.in_range(x), x.new_ones(len(x), 1)
+        x, ones = self.in_range(x), x.new_ones(x.size(0), 1)
         x = x - self._mean(x, ones)
         return x * _inverse_root(self._mean(x.square().mean(1, keepdim=True), ones))
 
@@ -47,7 +53,7 @@ class Scale:
         counted, capped = (source != target).to(sqdist), sqdist
         if robust:  # A mean of fourth roots hardly sees the huge values.
             usual = self._over_edges(safe_sqrt(safe_sqrt(sqdist)), counted).square().square()
-            capped = sqdist.minimum(_CAP * self._on_edges(usual))
+            capped = sqdist.minimum(CAP * self._on_edges(usual))
         unit = _inverse_root(self._over_edges(capped, counted))
         return unit, sqdist * self._on_edges(unit.square())
 

@@ -2,12 +2,13 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.nn.functional import pad
 from torch.nn.parameter import UninitializedParameter
 from torch_geometric.nn import Linear
 
-from pyg_ctxdiff._checks import check_count
+from pyg_ctxdiff._checks import check_count, check_share
 from pyg_ctxdiff._features import check_dtype, widen
 
 
@@ -36,5 +37,23 @@ def project(linear: Linear, name: str, x: Tensor, num_rows: int) -> Tensor:
     if not is_lazy(linear) and x.size(1) != (width := linear.weight.size(1)):
         raise ValueError(f"'{name}' must have {width} channels (got shape {list(x.shape)})")
     check_dtype(name, x, linear)
-    out = widen(linear(x))
-    return out if len(out) == num_rows else pad(out, (0, 0, 0, num_rows - len(out)))
+    if x.is_sparse:
+        linear(no_rows(x))  # It sets a lazy width.
+        with torch.autocast(x.device.type, enabled=False):
+            out = torch.sparse.mm(widen(x), widen(linear.weight).T)
+        out = out if linear.bias is None else out + linear.bias
+    else:
+        out = widen(linear(x))
+    lacking = num_rows - x.size(0)
+    return out if isinstance(lacking, int) and lacking == 0 else pad(out, (0, 0, 0, lacking))
+
+
+def no_rows(x: Tensor) -> Tensor:
+    """A dense matrix with the width, dtype and device of `x`."""
+    return torch.empty(0, x.size(1), dtype=x.dtype, device=x.device)
+
+
+def check_dropout(dropout: Any) -> float:
+    if check_share("dropout", dropout, or_zero=True) == 1:
+        raise ValueError("'dropout' must be below 1")
+    return float(dropout)

@@ -135,9 +135,9 @@ class TMDLayer(VersionedDefaults, Flux, SquaredDistance):
             out = x if out is None else out
             f = check_finite("out", as_matrix("out", out))
             check_tensor("out", out, x.device)
-            if len(f) != len(x):
+            if f.size(0) != x.size(0):
                 raise ValueError(f"'out' must have {len(x)} rows, as 'x' has (got {len(f)})")
-            graphs = check_batch("batch", batch, len(x), x.device)
+            graphs = check_batch("batch", batch, x.size(0), x.device)
             refuse_edge_mask(self, edge_index)
             if edge_index is None:
                 edge_index = complete_graph(graphs, max_edges=self.max_edges)
@@ -148,9 +148,9 @@ class TMDLayer(VersionedDefaults, Flux, SquaredDistance):
             scale = Scale(graph, None if batch is None else graphs, constant=bool(self.explain))
             x = x if self._any_input else scale.standardize(widen(x)).to(x.dtype)
         z = self.encoder(x)
-        self._check_latent(z, len(x))
+        self._check_latent(z, x.size(0))
         logit = self.density(z)
-        if logit.numel() != len(x):
+        if logit.numel() != x.size(0):
             raise ValueError(f"'density' must return one logit per row (got {list(logit.shape)})")
         pi = logit.to(f.dtype).flatten().clamp(min=-30).sigmoid()
         change = self._generator(f, self._kernel(z.to(f.dtype), graph, scale), pi, graph)
@@ -174,7 +174,7 @@ class TMDLayer(VersionedDefaults, Flux, SquaredDistance):
         return flux * (-1 / self.eps / (mass + ops.edge_sum(weight, graph)))[:, None]
 
     def _check_latent(self, z: Tensor, num_nodes: int) -> None:
-        if z.dim() != 2 or len(z) != num_nodes or self._latent_channels not in (None, z.size(1)):
+        if z.dim() != 2 or z.size(0) != num_nodes or self._latent_channels not in (None, z.size(1)):
             raise ValueError(
                 f"'encoder' must return [{num_nodes}, {self._latent_channels or 'channels'}] "
                 f"(got {list(z.shape)}); 'latent_channels' sets the width"
@@ -191,5 +191,5 @@ class TMDLayer(VersionedDefaults, Flux, SquaredDistance):
 
 def _looks_like_edges(value: object) -> bool:
     if isinstance(value, Tensor) and not is_sparse(value):
-        return value.dim() == 2 and len(value) == 2 and not value.is_floating_point()
+        return value.dim() == 2 and value.size(0) == 2 and not value.is_floating_point()
     return isinstance(value, Graph) or is_sparse(value)

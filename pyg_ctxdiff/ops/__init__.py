@@ -1,11 +1,12 @@
 """The primitives that every layer is made of, on a graph from `graph.prepare`.
 
 Edge e runs from its source j to its target i. Node values are `[N, *]`, and edge values are `[E]`,
-in the order of the graph's `edge_index`. `edge_dot` and `edge_sqdist` take only `[N]` or `[N, C]`.
+in the order of the graph's `edge_index`. With heads, they are `[N, heads, C]` and `[E, heads]`.
 Sizes are checked, but values are not: a NaN reaches every result that depends on it. A result has
 the dtype of the first argument, and half precision is accumulated in float32.
 
-No function holds an `[edges, channels]` tensor, forward or backward, except under `torch.func`.
+No function holds an `[edges, channels]` tensor, forward or backward, except under `torch.func`,
+in an exported model, and for second derivatives of `edge_score` and `neighbor_layer_max`.
 """
 
 from pyg_ctxdiff.ops.primitives import (
@@ -13,10 +14,13 @@ from pyg_ctxdiff.ops.primitives import (
     difference_sum,
     edge_dot,
     edge_max,
+    edge_score,
     edge_softmax,
     edge_sqdist,
     edge_sum,
     inverse_degree,
+    neighbor_layer_max,
+    neighbor_max,
     neighbor_sum,
 )
 
@@ -25,9 +29,12 @@ __all__ = [
     "difference_sum",
     "edge_dot",
     "edge_max",
+    "edge_score",
     "edge_softmax",
     "edge_sqdist",
     "edge_sum",
     "inverse_degree",
+    "neighbor_layer_max",
+    "neighbor_max",
     "neighbor_sum",
 ]

@@ -1,5 +1,6 @@
 """The kernels behind checks of their sizes. The package's docstring has the conventions."""
 
+import math
 from typing import Any
 
 import torch
@@ -7,8 +8,8 @@ from torch import Tensor
 
 from pyg_ctxdiff import kernels
 from pyg_ctxdiff._checks import check_tensor
-from pyg_ctxdiff._features import as_matrix
-from pyg_ctxdiff._foreign import is_transformed
+from pyg_ctxdiff._features import as_matrix, widen
+from pyg_ctxdiff._foreign import is_exported, is_transformed
 from pyg_ctxdiff.graph.adjacency import Graph, require_simple
 from pyg_ctxdiff.graph.derived import with_corners
 from pyg_ctxdiff.graph.halo import exchanged
@@ -34,7 +35,7 @@ def difference_sum(x: Tensor, weight: Tensor | None, graph: Graph) -> Tensor:
 
 
 def edge_dot(a: Tensor, b: Tensor, graph: Graph) -> Tensor:
-    """out_e = a_i · b_j, for `[N]` or `[N, C]`: `a` is read at the target, `b` at the source."""
+    """out_e = a_i · b_j, for `[N]`, `[N, C]` or `[N, heads, C]`. `a` is read at the target."""
     return _kernels().edge_dot(*_pair(a, b, graph), *graph._csr).to(a.dtype)
 
 
@@ -45,10 +46,47 @@ def edge_sqdist(a: Tensor, b: Tensor, graph: Graph) -> Tensor:
     return _kernels().edge_sqdist_between(*_pair(a, b, graph), *graph._csr).to(a.dtype)
 
 
+def neighbor_max(x: Tensor, graph: Graph) -> Tensor:
+    """out_i = max_j x_j in each channel, or 0 without an edge. Ties share the gradient evenly."""
+    out = exchanged(_kernels().neighbor_max(_on_nodes("x", x, graph), *graph._csr), graph.halo)
+    return (out if x.dim() == 2 else out.view(x.shape)).to(x.dtype)
+
+
+def edge_score(
+    a: Tensor, b: Tensor, weight: Tensor, graph: Graph, negative_slope: float = 0.2
+) -> Tensor:
+    """out_e = weight · LeakyReLU(a_i + b_j), the score of GATv2.
+
+    `a` and `b` are as in `edge_dot`, and `weight` has the shape of one of their rows.
+    """
+    first, second = _pair(a, b, graph)
+    vector = _parameter("weight", weight, first, *a.shape[1:]).reshape(first.shape[1:])
+    if first.dim() == 2:
+        first, second, vector = first[:, None], second[:, None], vector[None]
+    out = _kernels().edge_score(first, second, vector, float(negative_slope), *graph._csr)
+    return (out if a.dim() == 3 else out[:, 0]).to(a.dtype)
+
+
+def neighbor_layer_max(
+    a: Tensor, b: Tensor, weight: Tensor, graph: Graph, negative_slope: float = 0.0
+) -> Tensor:
+    """out_i = max_j `weight` LeakyReLU(a_i + b_j), as in an `EdgeConv` with two layers.
+
+    `a` and `b` are `[N, K]`, and `weight` is `[C, K]`. The maximum is as in `neighbor_max`.
+    """
+    first, second = _pair(a, b, graph)
+    check_tensor("weight", weight)
+    if a.dim() != 2 or weight.numel() == 0:
+        raise ValueError(f"'a' must be [N, K], and 'weight' not empty (got {list(a.shape)})")
+    matrix = _parameter("weight", weight, first, *weight.shape[:1], a.size(1))
+    out = _kernels().layer_max(first, second, matrix, float(negative_slope), *graph._csr)
+    return exchanged(out, graph.halo).to(a.dtype)
+
+
 def edge_softmax(score: Tensor, graph: Graph) -> Tensor:
     """The softmax over the edges into each node. No edge gets less than e⁻⁴⁰ of the largest."""
     logits = _on_edges("score", score, graph)
-    if graph.halo is None and not is_transformed():
+    if graph.halo is None and _kernels() is kernels:
         return kernels.edge_softmax(logits, *graph._csr).to(score.dtype)
     odds = _below_the_largest(logits, graph).clamp(min=LOWEST_LOGIT).exp()
     return (odds / edge_sum(odds, graph).index_select(0, graph.edge_index[1])).to(score.dtype)
@@ -92,24 +130,38 @@ def common_neighbor_sum(a: Tensor, b: Tensor, graph: Graph) -> Tensor:
     of its ends' degrees.
     """
     first, second = _on_edges("a", a, graph), _on_edges("b", b, graph)
+    if max(a.dim(), b.dim()) > 1:
+        raise ValueError("'a' and 'b' must have one number per edge, with no heads")
     csr = with_corners(require_simple(graph, "common_neighbor_sum"))
-    return _kernels().common_neighbor_sum(first, second.to(first.dtype), *csr).to(a.dtype)
+    return _two_hops().common_neighbor_sum(first, second.to(first.dtype), *csr).to(a.dtype)
 
 
 def best_match_sum(x: Tensor, graph: Graph) -> Tensor:
     """out_e = Σ_{k ∈ N[i]} max_{l ∈ N[j]} exp(−‖x_k − x_l‖²), on a simple graph."""
-    return _kernels().best_match_sum(_on_nodes("x", x, graph), *graph._csr)
+    return _two_hops().best_match_sum(_on_nodes("x", x, graph), *graph._csr)
 
 
 def _kernels() -> Any:
+    return unfused if is_transformed() or is_exported() else kernels
+
+
+def _two_hops() -> Any:
+    """The plain forms of these have shapes that depend on the edges, and cannot be exported."""
     return unfused if is_transformed() else kernels
 
 
 def _sum_rows(kernel: Any, x: Tensor, weight: Tensor | None, graph: Graph) -> Tensor:
     rows = _on_nodes("x", x, graph)
     w = rows.new_ones(graph.num_edges) if weight is None else _on_edges("weight", weight, graph)
+    if w.dim() == 2:
+        if x.dim() < 2 or x.size(1) != w.size(1):
+            raise ValueError(
+                f"'weight' has {w.size(1)} heads, so 'x' must have shape [N, {w.size(1)}, *] "
+                f"(got {list(x.shape)})"
+            )
+        rows = rows.unflatten(1, (x.size(1), math.prod(x.shape[2:])))
     out = exchanged(kernel(rows, w.to(rows.dtype), *graph._csr), graph.halo)
-    return (out if x.dim() == 2 else out.view(x.shape)).to(x.dtype)
+    return (out if x.dim() == out.dim() else out.view(x.shape)).to(x.dtype)
 
 
 def _below_the_largest(score: Tensor, graph: Graph) -> Tensor:
@@ -125,15 +177,20 @@ def _pair(a: Tensor, b: Tensor, graph: Graph) -> tuple[Tensor, Tensor]:
 
 
 def _vectors(name: str, values: Any, graph: Any) -> Tensor:
-    """Rows to sum over. With more axes, the caller may mean one sum or one for each head."""
+    """Rows to sum over, with or without heads."""
     rows = _on_nodes(name, values, graph)
-    if values.dim() > 2:
+    if values.dim() > 3 or (values.dim() == 3 and values.size(1) == 0):
         raise ValueError(
-            f"'{name}' must have shape [N] or [N, C] (got {list(values.shape)}); for a value per "
-            "head, make a call for each head h with a[:, h] and b[:, h], and for one sum over "
-            "all heads, pass a.flatten(1) and b.flatten(1)"
+            f"'{name}' must have shape [N], [N, C] or [N, heads, C] (got {list(values.shape)})"
         )
-    return rows
+    return widen(values) if values.dim() == 3 else rows
+
+
+def _parameter(name: str, values: Any, like: Tensor, *shape: int) -> Tensor:
+    check_tensor(name, values, like.device)
+    if values.shape != shape:
+        raise ValueError(f"'{name}' must have shape {list(shape)} (got {list(values.shape)})")
+    return values.to(like.dtype)
 
 
 def _on_nodes(name: str, values: Any, graph: Any) -> Tensor:
@@ -147,9 +204,9 @@ def _on_nodes(name: str, values: Any, graph: Any) -> Tensor:
 
 def _on_edges(name: str, values: Any, graph: Any) -> Tensor:
     rows = _read(name, values, graph)
-    if values.shape != (graph.num_edges,):
+    if values.size(0) != graph.num_edges or values.dim() > 2 or rows.size(1) == 0:
         raise ValueError(
-            f"'{name}' must have shape [{graph.num_edges}], a number per edge "
+            f"'{name}' must have shape [{graph.num_edges}], a number per edge, or one per head too "
             f"(got {list(values.shape)})"
         )
     return values.to(rows.dtype)

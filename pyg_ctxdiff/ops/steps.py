@@ -15,15 +15,17 @@ from pyg_ctxdiff.kernels import level_set_step
 from pyg_ctxdiff.kernels.counting import add_counts_
 from pyg_ctxdiff.kernels.dispatch import backend, on_cpu
 from pyg_ctxdiff.kernels.portable.stencil import inner
-from pyg_ctxdiff.kernels.protocol import ConjugateGradients, ContourStencil
+from pyg_ctxdiff.kernels.protocol import CAP, ConjugateGradients, ContourStencil, Width
 from pyg_ctxdiff.kernels.scheme import Scheme
 from pyg_ctxdiff.kernels.stencil import stacks
 from pyg_ctxdiff.kernels.step import WholeStep
 
 __all__ = [
+    "CAP",
     "ConjugateGradients",
     "ContourStencil",
     "Scheme",
+    "Width",
     "add_counts_",
     "conjugate_gradients",
     "contour_stencil",
@@ -32,6 +34,7 @@ __all__ = [
     "region_force",
     "squared_slope",
     "steps_per_check",
+    "unsorted_step",
 ]
 
 
@@ -44,28 +47,34 @@ def diffusion_step(
     x: Tensor,
     w: Tensor,
     rate: Tensor,
-    sigma: float | Tensor | None,
-    smooth: bool,
+    width: Width | None,
     graph: Graph,
     in_parts: Callable[[Tensor], Tensor],
 ) -> Callable[[Tensor], Tensor] | None:
     """x_i − rate_i Σ_j w_e q_e (x_i − x_j) as a function of x, which `in_parts` is too.
 
-    q is 1 without a `sigma`, and otherwise the plain or the `smooth` diffusivity.
+    q is 1 without a `width`.
     """
-    if torch.compiler.is_compiling() or graph.halo is not None or _is_tracked(w, rate, sigma):
+    tracked, smooth = _is_tracked(w, rate, width and width.scale), width and width.smooth
+    if torch.compiler.is_compiling() or graph.halo is not None or tracked:
         return None
     make = backend(x).EXTRAS.diffusion_step
-    if make is None or not make.suits(x, graph._csr.rows()) or (smooth and not graph.is_simple):
+    if make is None or not make.suits(x, width, graph._csr.rows()):
         return None
-    csr = with_corners(graph) if smooth else graph._csr
+    csr = with_corners(graph) if smooth and graph.is_simple else graph._csr
     if smooth and csr.corners is None:
         return None
-    scale = None if sigma is None else -1 / sigma**2
-    if scale is not None:
-        scale = scale.to(x.dtype) if isinstance(scale, Tensor) else x.new_full((), scale)
-    step = make(w.detach(), rate.detach(), scale, smooth, csr.rows(), csr.t().rows())
+    step = make(w.detach(), rate.detach(), width, csr.rows(), csr.t().rows())
     return lambda x: WholeStep.apply(x, w.detach(), step, in_parts)
+
+
+def unsorted_step(
+    x: Tensor, w: Tensor | None, step_size: float | Tensor, width: Width
+) -> Callable[[Tensor, Tensor, float, Width, Tensor], Tensor] | None:
+    """The same on an `edge_index` as it is, with a rate of `step_size` over the degree."""
+    if torch.compiler.is_compiling() or width.smooth or _is_tracked(x, w, step_size, width.scale):
+        return None
+    return backend(x).EXTRAS.unsorted_step if x.numel() else None
 
 
 def conjugate_gradients(

@@ -11,7 +11,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
 from triton.runtime.jit import JITFunction, create_function_from_signature
 
-from pyg_ctxdiff import graph, kernels, models, nn
+from pyg_ctxdiff import graph, kernels, models, nn, ops
 from pyg_ctxdiff.kernels import dispatch
 
 
@@ -44,6 +44,8 @@ if __name__ == "__main__":
             *[x.new_ones(edges.size(1))] * 2, *graph.prepare(edges, 12)._csr
         )
         nn.OffsetAttention(10).attend(x, x, x, edges)[0].sum().backward()
+        ops.neighbor_max(x, graph.prepare(edges, 12)).sum().backward()
+        ops.edge_score(x, x, x[0], graph.prepare(edges, 12)).sum().backward()
         nn.AnisotropicLaplacian()(x, hub)
         nn.OffsetAttention(10).attend(x, x, x, hub)
         nn.PoissonPropagation(max_iter=2)(x.detach(), edges)

@@ -8,6 +8,7 @@ from pyg_ctxdiff import kernels, ops
 from pyg_ctxdiff.graph import prepare
 from pyg_ctxdiff.graph.derived import with_corners
 from pyg_ctxdiff.kernels import csr, dispatch, portable
+from pyg_ctxdiff.kernels.protocol import Width
 from pyg_ctxdiff.kernels.scheme import Scheme
 from tests import graphs
 from tests.ops.test_ops import OPS, problem
@@ -94,7 +95,7 @@ def test_an_infinity_stays_one_in_a_short_list():
 def test_nan_spreads_in_a_whole_step_as_on_torch(back_end, smooth, node):
     lists, x = with_corners(prepare(graphs.path(12), 13)), torch.rand(13, 2)
     x[node, 0], grad = torch.nan, torch.rand(13, 2)
-    terms = torch.rand(22), torch.rand(13), torch.tensor(-1.0), smooth
+    terms = torch.rand(22), torch.rand(13), Width(torch.tensor(-1.0), smooth, False, False)
 
     def run(module):
         step = module.Step(*terms, lists.rows(), lists.t().rows())

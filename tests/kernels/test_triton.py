@@ -17,6 +17,7 @@ from pyg_ctxdiff.kernels import dispatch
 from pyg_ctxdiff.models import ChanVese, ContextLabelPropagation
 from tests import graphs, reference, reference_contour
 from tests.kernels.test_primitives import OPS, problem
+from tests.ops import test_ops
 
 pytest.importorskip("triton", minversion="3.6")
 
@@ -46,6 +47,16 @@ def test_primitives_and_their_gradients(name, n, num_edges, channels, dtype):
     assert_close(out, expected)
     grad = torch.randn_like(out)
     assert_close(*(torch.autograd.grad(t, inputs, grad) for t in (out, expected)))
+
+
+@pytest.mark.parametrize("name", test_ops.WITH_HEADS)
+def test_heads(name):
+    test_ops.test_each_head_is_on_its_own(name, None)
+
+
+@pytest.mark.parametrize("name", ["neighbor_max", "neighbor_layer_max"])
+def test_maxima_with_ties(name, monkeypatch):
+    test_ops.test_ties_share_the_gradient_and_lone_nodes_get_zero(name, None, monkeypatch)
 
 
 def test_rows_wider_than_the_grid_allows(monkeypatch):
@@ -152,6 +163,6 @@ def test_every_kernel_compiles_for_ampere_and_hopper():
         *("_step", "_step_backward", "_similarities", "_support", "_support_backward"),
         *("_curve", "_move", "_turn", "_rates_and_sums", "_forces_and_steps"),
         *("_rates", "_steps", "_steps_backward", "_rates_backward", "_sums_backward"),
-        "_farthest_points",
+        *("_farthest_points", "_reduce", "_score"),
     }
     assert set(output.decode().splitlines()) == {f"{n} {a}" for n in names for a in (80, 90)}

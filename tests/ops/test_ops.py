@@ -1,9 +1,11 @@
 """The public primitives, against dense matrices, on the kernels and under torch.func."""
 
 import copy
+from functools import partial
 
 import pytest
 import torch
+from torch.nn.functional import leaky_relu
 from torch.testing import assert_close
 
 from pyg_ctxdiff import nn, ops
@@ -24,7 +26,18 @@ def common(edges, n, a, b):
     return ref.on_edges(ref.dense(edges, a, n) @ ref.dense(edges, b, n).T, edges)
 
 
-# Whether each input is on the nodes or on the edges, and the equation.
+def largest(edges, n, values):
+    rows = (values[edges[1] == i] for i in range(n))
+    return torch.stack(
+        [own.amax(0) if len(own) else values.new_zeros(own.shape[1:]) for own in rows]
+    )
+
+
+def layer_max(edges, n, a, b, weight):
+    return largest(edges, n, (a[edges[1]] + b[edges[0]]).relu() @ weight.T)
+
+
+# Whether each input is on the nodes, on the edges, a vector or a matrix; and the equation.
 OPS = {
     "neighbor_sum": ("ne", lambda e, n, x, w: ref.dense(e, w, n) @ x),
     "difference_sum": ("ne", differences),
@@ -35,14 +48,17 @@ OPS = {
     "edge_max": ("e", lambda e, n, w: torch.stack([w[e[1] == i].max() for i in range(n)]).detach()),
     "inverse_degree": ("e", lambda e, n, w: 1 / ref.dense(e, w, n).sum(1)),
     "common_neighbor_sum": ("ee", common),
+    "neighbor_max": ("n", lambda e, n, x: largest(e, n, x[e[0]])),
+    "edge_score": ("nnv", lambda e, n, a, b, v: leaky_relu(a[e[1]] + b[e[0]], 0.2) @ v),
+    "neighbor_layer_max": ("nnm", layer_max),
 }
 
 
-def problem(name):
+def problem(name, channels=19):
     edges = torch.cat([graphs.path(9), torch.randint(9, (2, 25))], dim=1)
     edges = graphs.random_graph(9, 30)[0] if name == "common_neighbor_sum" else edges
-    sizes = {"n": (9, 19), "e": (edges.size(1),)}
-    return edges, [torch.rand(sizes[kind], dtype=torch.float64) for kind in OPS[name][0]]
+    sizes = {"n": (9, channels), "e": (edges.size(1),), "v": (channels,), "m": (21, channels)}
+    return edges, [torch.rand(sizes[kind]).double() - 0.5 * (kind != "e") for kind in OPS[name][0]]
 
 
 def test_all_are_here():
@@ -53,7 +69,7 @@ def test_all_are_here():
 @pytest.mark.parametrize("name", OPS)
 @pytest.mark.parametrize("transposed", [False, True])
 def test_values_and_gradients(name, transposed, backend):
-    edges, inputs = problem(name)
+    edges, inputs = problem(name, 150 if transposed else 19)
     graph = prepare(edges.flip(0), 9).transpose() if transposed else prepare(edges, 9)
     inputs = [value.requires_grad_() for value in inputs]
     out, expected = getattr(ops, name)(*inputs, graph), OPS[name][1](edges, 9, *inputs)
@@ -76,7 +92,7 @@ def test_tangents(name):
 def test_what_does_not_fit_the_graph_is_refused(name):
     (edges, inputs), function = problem(name), getattr(ops, name)
     graph = prepare(edges, 9)
-    for k, value in enumerate(inputs):
+    for k, value in enumerate(inputs[:2]):
         for wrong in (value[:-1], value[:0], value.repeat_interleave(2, 0), value.to("meta")):
             with pytest.raises(ValueError, match=r"must have|is on meta"):
                 function(*inputs[:k], wrong, *inputs[k + 1 :], graph)
@@ -146,9 +162,52 @@ def test_a_transpose_has_the_weights_of_its_own_graph():
         assert_close(graph.transpose().edge_weight, graph.edge_weight)
 
 
-@pytest.mark.parametrize("function", [ops.edge_dot, ops.edge_sqdist])
-def test_heads_are_not_summed_unasked(function):
-    x, graph = torch.rand(3, 2, 4), prepare(graphs.path(3), 3)
-    for a, b in ((x, x), (x, 1 - x), (x.flatten(1), x), (x[..., None], x[..., None])):
-        with pytest.raises(ValueError, match=r"each head h with a\[:, h\].*a.flatten\(1\)"):
-            function(a, b, graph)
+WITH_HEADS = [name for name in OPS if name not in ("common_neighbor_sum", "neighbor_layer_max")]
+
+
+def with_heads(name):
+    """Each input's heads, and those stacked."""
+    edges, inputs = problem(name)
+    heads = [[(t * (2 * torch.rand_like(t))).requires_grad_() for t in inputs] for _ in range(3)]
+    axes = [int(kind != "v") for kind in OPS[name][0]]
+    return edges, heads, [torch.stack(own, axis) for *own, axis in zip(*heads, axes, strict=True)]
+
+
+@pytest.mark.parametrize("name", WITH_HEADS)
+def test_each_head_is_on_its_own(name, backend):
+    edges, heads, stacked = with_heads(name)
+    out = getattr(ops, name)(*stacked, prepare(edges, 9))
+    expected = torch.stack([OPS[name][1](edges, 9, *own) for own in heads], 1)
+    assert_close(out, expected)
+    if out.requires_grad:
+        grad, leaves = torch.randn_like(out), [t for own in heads for t in own]
+        assert_close(*(torch.autograd.grad(t, leaves, grad) for t in (out, expected)))
+
+
+@pytest.mark.parametrize("name", ["neighbor_max", "neighbor_layer_max"])
+def test_ties_share_the_gradient_and_lone_nodes_get_zero(name, backend, monkeypatch):
+    monkeypatch.setattr("pyg_ctxdiff.kernels.portable.edges.CHUNK", 1)
+    edges, inputs = problem(name)
+    edges, inputs = edges[:, edges[1] != 4], [(3 * t).round().requires_grad_() for t in inputs]
+    out, expected = getattr(ops, name)(*inputs, prepare(edges, 9)), OPS[name][1](edges, 9, *inputs)
+    assert_close(out, expected)
+    assert_close(*(torch.autograd.grad(t.sum(), inputs) for t in (out, expected)))
+
+
+@pytest.mark.parametrize("name", ["neighbor_max", "edge_score", "neighbor_layer_max"])
+def test_second_derivatives_and_nan(name, backend):
+    edges, inputs = problem(name, 2)
+    function = partial(getattr(ops, name), graph=prepare(edges, 9))
+    assert torch.autograd.gradgradcheck(
+        function, [t.requires_grad_() for t in inputs], fast_mode=True
+    )
+    inputs = [t.detach().index_fill(0, torch.tensor(1), torch.nan) for t in inputs]
+    assert_close(function(*inputs), OPS[name][1](edges, 9, *inputs), equal_nan=True)
+
+
+def test_heads_must_match():
+    graph = prepare(graphs.path(3), 3)
+    with pytest.raises(ValueError, match="has 2 heads"):
+        ops.neighbor_sum(torch.rand(3, 4, 2), torch.rand(4, 2), graph)
+    with pytest.raises(ValueError, match=r"'weight' must have shape \[2, 4\]"):
+        ops.edge_score(*torch.rand(2, 3, 2, 4), torch.rand(8), graph)

@@ -17,7 +17,8 @@ from pyg_ctxdiff import graph, models, nn
 FOLDER = Path(__file__).parent
 BASE = nn.FusedMessagePassing
 SIGNATURES = FOLDER / "signatures.json"
-MODULES = "distributed episodes estimator exceptions graph inspection models nn ops transforms"
+MODULES = "acceleration distributed episodes estimator exceptions graph inspection models nn ops"
+MODULES += " transforms"
 # The steps that a layer defines for `propagate` and `edge_updater` to call.
 HOOKS = ("message", "message_and_aggregate", "edge_update", "fused_edge_update", "explain_message")
 HOOKS += ("get_extra_state", "set_extra_state")  # And those that torch calls.

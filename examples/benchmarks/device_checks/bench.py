@@ -10,6 +10,7 @@ import torch
 import torch_geometric
 
 import pyg_ctxdiff
+from pyg_ctxdiff.acceleration import base
 from pyg_ctxdiff.kernels import dispatch
 
 BACK_ENDS = ("torch", "Triton")
@@ -62,7 +63,7 @@ class Bench:
             raise Unavailable("Triton is not installed")
         if route == "Triton" and not (self.is_cuda or self.is_rehearsal):
             raise Unavailable(f"Triton does not run on {self.device.type}")
-        dispatch.CPU_KERNELS = False
+        dispatch.CPU_KERNELS, base.DEVICES, base.LEAST_WORK = False, {self.device.type}, 1
         dispatch.TRITON_DEVICE = self.device.type if route == "Triton" else None
 
     def size(self, route, card, cpu, interpreter):

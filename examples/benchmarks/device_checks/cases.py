@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from functools import partial
 
 import torch
+import torch_geometric.nn as pyg
 
 from device_checks import dense
-from pyg_ctxdiff import models, nn
+from pyg_ctxdiff import accelerate, models, nn
 from pyg_ctxdiff.graph import prepare
 
 
@@ -91,6 +92,17 @@ def _level_set(module, phi, x):
     return module(phi, x[:, :3], grid_shape=(len(phi) // width, width))
 
 
+def _accelerated(name, make, rough=""):
+    """By `message()` it is PyG's own layer, so the timings show whether a card gains."""
+    return Case(
+        f"accelerate({name})",
+        lambda channels, fuse: accelerate(make(channels)) if fuse else make(channels),
+        "x edge_index",
+        lambda module, x, graph: module(x, graph.edge_index),
+        rough=rough,
+    )
+
+
 CASES = [
     _diffusion("plain", dense.diffusion),
     _diffusion("smooth", partial(dense.diffusion, smooth=True)),
@@ -119,6 +131,12 @@ CASES = [
         "x edge_index edge_attr",
         rough="grad",
     ),
+    _accelerated("GCNConv", lambda c: pyg.GCNConv(c, c)),
+    _accelerated("SAGEConv, max", lambda c: pyg.SAGEConv(c, c, "max")),
+    _accelerated("GATConv", lambda c: pyg.GATConv(c, c, heads=2), "grad"),
+    _accelerated("GATv2Conv", lambda c: pyg.GATv2Conv(c, c, heads=2), "grad"),
+    _accelerated("TransformerConv", lambda c: pyg.TransformerConv(c, c, heads=2)),
+    _accelerated("EdgeConv", lambda c: pyg.EdgeConv(pyg.MLP([2 * c, c, c], norm=None)), "grad"),
     Case(
         "TMDLayer",
         nn.TMDLayer,

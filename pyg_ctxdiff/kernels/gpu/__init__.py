@@ -2,6 +2,7 @@
 
 from pyg_ctxdiff.kernels.gpu.contour import Stencil
 from pyg_ctxdiff.kernels.gpu.descent import Descent
+from pyg_ctxdiff.kernels.gpu.nonlinear import edge_score, matching_sum, neighbor_max, slope_sum
 from pyg_ctxdiff.kernels.gpu.one_hop import (
     difference_sum,
     edge_dot,
@@ -19,6 +20,8 @@ from pyg_ctxdiff.kernels.portable import (
     best_match_sum,
     best_match_sum_backward,
     exact_sqdist,
+    layer_max,
+    layer_max_backward,
     sort_edges,
 )
 from pyg_ctxdiff.kernels.protocol import Extras
@@ -38,12 +41,18 @@ __all__ = [
     "difference_sum",
     "edge_dot",
     "edge_max",
+    "edge_score",
     "edge_sqdist",
     "edge_sum",
     "exact_sqdist",
     "farthest_points",
+    "layer_max",
+    "layer_max_backward",
     "level_set_step",
     "level_set_step_backward",
+    "matching_sum",
+    "neighbor_max",
     "neighbor_sum",
+    "slope_sum",
     "sort_edges",
 ]

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pyg_ctxdiff.kernels.gpu.extremes import larger, largest_of_rows
 from pyg_ctxdiff.kernels.gpu.launch import launch
+from pyg_ctxdiff.kernels.heads import head_by_head
 from pyg_ctxdiff.kernels.protocol import LOWEST_LOGIT
 from pyg_ctxdiff.kernels.rows import Rows
 
@@ -19,30 +20,37 @@ _WIDEST = 128
 _MOST_PROGRAMS = 65_535  # Along a grid's second axis.
 
 
+@head_by_head(2)
 def neighbor_sum(x: Tensor, w: Tensor, rows: Rows) -> Tensor:
     return _to_nodes(x, w, rows, subtract=False)
 
 
+@head_by_head(2)
 def difference_sum(x: Tensor, w: Tensor, rows: Rows) -> Tensor:
     return _to_nodes(x, w, rows, subtract=True)
 
 
+@head_by_head(2)
 def edge_dot(a: Tensor, b: Tensor, rows: Rows) -> Tensor:
     return _to_edges(a, b, rows, subtract=False)
 
 
+@head_by_head(2)
 def edge_sqdist(a: Tensor, b: Tensor, rows: Rows) -> Tensor:
     return _to_edges(a, b, rows, subtract=True)
 
 
+@head_by_head(1)
 def edge_sum(w: Tensor, rows: Rows) -> Tensor:
     return _reduce(w, rows, largest=False)
 
 
+@head_by_head(1)
 def edge_max(w: Tensor, rows: Rows) -> Tensor:
     return _reduce(w, rows, largest=True)
 
 
+@head_by_head(1)
 def edge_softmax(score: Tensor, out: Tensor | None, grad: Tensor | None, rows: Rows) -> Tensor:
     """The softmax or, given that and its `grad`, the gradient in the scores."""
     result, (height, width), count = score.new_empty(score.shape), tile(16), len(rows.ptr) - 1

@@ -8,6 +8,7 @@ from pyg_ctxdiff.kernels.gpu.extremes import larger, smaller
 from pyg_ctxdiff.kernels.gpu.launch import launch
 from pyg_ctxdiff.kernels.gpu.one_hop import EDGES, LOWEST, gather, lists, scatter, tile
 from pyg_ctxdiff.kernels.gpu.two_hop import corner_sum
+from pyg_ctxdiff.kernels.protocol import Width
 from pyg_ctxdiff.kernels.rows import Rows
 
 _MOST_CHANNELS = 1024  # A program holds whole rows.
@@ -17,14 +18,15 @@ class Step:
     """See `DiffusionStep` in `protocol`. The smooth diffusivity adds two kernels each way."""
 
     def __init__(
-        self, w: Tensor, rate: Tensor, scale: Tensor | None, smooth: bool, rows: Rows, turned: Rows
+        self, w: Tensor, rate: Tensor, width: Width | None, rows: Rows, turned: Rows
     ) -> None:
+        scale, smooth = width[:2] if width else (None, False)
         self._terms, self._smooth = (w.contiguous(), rate, scale), smooth
         self._rows, self._turned = rows, turned
 
     @staticmethod
-    def suits(x: Tensor, rows: Rows) -> bool:
-        return x.size(1) <= _MOST_CHANNELS and rows.runs is None
+    def suits(x: Tensor, width: Width | None, rows: Rows) -> bool:
+        return x.size(1) <= _MOST_CHANNELS and rows.runs is None and not (width and width.relative)
 
     def forward(self, x: Tensor) -> tuple[Tensor, ...]:
         out, saved = x.new_empty(x.shape), self._context(x) if self._smooth else ()

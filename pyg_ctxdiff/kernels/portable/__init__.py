@@ -11,6 +11,14 @@ from pyg_ctxdiff.kernels.portable.edges import (
     segment_sum,
     sort_edges,
 )
+from pyg_ctxdiff.kernels.portable.nonlinear import (
+    edge_score,
+    layer_max,
+    layer_max_backward,
+    matching_sum,
+    neighbor_max,
+    slope_sum,
+)
 from pyg_ctxdiff.kernels.portable.points import exact_sqdist, farthest_points
 from pyg_ctxdiff.kernels.portable.stencil import level_set_step, level_set_step_backward
 from pyg_ctxdiff.kernels.portable.step import Step
@@ -31,13 +39,19 @@ __all__ = [
     "difference_sum",
     "edge_dot",
     "edge_max",
+    "edge_score",
     "edge_sqdist",
     "edge_sum",
     "exact_sqdist",
     "farthest_points",
+    "layer_max",
+    "layer_max_backward",
     "level_set_step",
     "level_set_step_backward",
+    "matching_sum",
+    "neighbor_max",
     "neighbor_sum",
     "segment_sum",
+    "slope_sum",
     "sort_edges",
 ]

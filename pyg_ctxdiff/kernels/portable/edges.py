@@ -10,6 +10,7 @@ import torch_geometric.typing
 from torch import Tensor
 
 from pyg_ctxdiff import _devices
+from pyg_ctxdiff.kernels.heads import head_by_head
 from pyg_ctxdiff.kernels.rows import Rows
 
 # Temporaries hold about this many numbers, or as many as the node features if that is more.
@@ -40,14 +41,16 @@ def segment_sum(values: Tensor, ptr: Tensor) -> Tensor:
 
 
 def edge_sum(w: Tensor, rows: Rows) -> Tensor:
-    return _join_runs(segment_sum(w.index_select(0, rows.edge), rows.starts), rows)
+    return join_runs(segment_sum(w.index_select(0, rows.edge), rows.starts), rows)
 
 
+@head_by_head(1)
 def edge_max(w: Tensor, rows: Rows) -> Tensor:
     out = w.new_full((len(rows.ptr) - 1,), -torch.inf)
     return out.scatter_reduce_(0, rows.targets, w, "amax")
 
 
+@head_by_head(2)
 def neighbor_sum(x: Tensor, w: Tensor, rows: Rows) -> Tensor:
     return _sum_listed(x, rows.col, w.detach().index_select(0, rows.edge), rows)
 
@@ -58,7 +61,7 @@ def sum_of_edges(values: Tensor, rows: Rows) -> Tensor:
 
 
 def fits_one_chunk(x: Tensor, rows: Rows) -> bool:
-    return len(rows.col) <= _chunk_size(x)
+    return len(rows.col) <= chunk_size(x)
 
 
 def differences(x: Tensor, rows: Rows) -> Tensor:
@@ -67,23 +70,24 @@ def differences(x: Tensor, rows: Rows) -> Tensor:
     return ends[int(not rows.transposed)] - ends[int(rows.transposed)]
 
 
+@head_by_head(2)
 def difference_sum(x: Tensor, w: Tensor, rows: Rows) -> Tensor:
     if fits_one_chunk(x, rows):
         return sum_of_edges(differences(x, rows).mul_(w[:, None]), rows)
-    out, step = x.new_zeros(len(rows.starts) - 1, x.size(1)), _chunk_size(x)
+    out, step = x.new_zeros(len(rows.starts) - 1, x.size(1)), chunk_size(x)
     for first in range(0, len(w), step):
         edge, col = rows.edge[first : first + step], rows.col[first : first + step]
         flux = x[rows.targets[edge]].sub_(x[col]).mul_(w[edge, None])
         out += segment_sum(flux, (rows.starts - first).clamp_(0, len(edge)))
-    return _join_runs(out, rows)
+    return join_runs(out, rows)
 
 
 def edge_dot(a: Tensor, b: Tensor, rows: Rows) -> Tensor:
-    return _map_edges(Tensor.mul_, a, b, rows)
+    return map_edges(Tensor.mul_, a, b, rows)
 
 
 def edge_sqdist(a: Tensor, b: Tensor, rows: Rows) -> Tensor:
-    return _map_edges(lambda a_i, b_j: a_i.sub_(b_j).square_(), a, b, rows)
+    return map_edges(lambda a_i, b_j: a_i.sub_(b_j).square_(), a, b, rows)
 
 
 def _sum_listed(values: Tensor, index: Tensor, weight: Tensor | None, rows: Rows) -> Tensor:
@@ -98,19 +102,19 @@ def _sum_listed(values: Tensor, index: Tensor, weight: Tensor | None, rows: Rows
         per_sample_weights=weight,
         include_last_offset=True,
     )
-    return _join_runs(sums, rows)
+    return join_runs(sums, rows)
 
 
-def _join_runs(sums: Tensor, rows: Rows) -> Tensor:
+def join_runs(sums: Tensor, rows: Rows) -> Tensor:
     return sums if rows.first_run is None else segment_sum(sums, rows.first_run)
 
 
-def _chunk_size(x: Tensor) -> int:
-    return max(CHUNK // max(x.size(1), 1), len(x), 1)
+def chunk_size(x: Tensor) -> int:
+    return max(CHUNK // max(x.shape[1:].numel(), 1), len(x), 1)
 
 
-def _map_edges(terms: Callable[..., Tensor], a: Tensor, b: Tensor, rows: Rows) -> Tensor:
-    out, step = a.new_empty(len(rows.col)), _chunk_size(a)
+def map_edges(terms: Callable[..., Tensor], a: Tensor, b: Tensor, rows: Rows) -> Tensor:
+    out, step = a.new_empty(len(rows.col), *a.shape[1:-1]), chunk_size(a)
     for into, i, j in zip(*(t.split(step) for t in (out, rows.targets, rows.sources)), strict=True):
-        torch.sum(terms(a.index_select(0, i), b.index_select(0, j)), 1, out=into)
+        torch.sum(terms(a.index_select(0, i), b.index_select(0, j)), -1, out=into)
     return out

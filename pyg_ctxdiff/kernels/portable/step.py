@@ -13,7 +13,7 @@ from pyg_ctxdiff.kernels.portable.edges import (
     sum_of_edges,
 )
 from pyg_ctxdiff.kernels.portable.two_hop import common_neighbor_sum
-from pyg_ctxdiff.kernels.protocol import LOWEST_LOGIT
+from pyg_ctxdiff.kernels.protocol import LOWEST_LOGIT, Width
 from pyg_ctxdiff.kernels.rows import Rows
 
 _FLOORED = 1.001 * math.exp(LOWEST_LOGIT)
@@ -23,8 +23,9 @@ class Step:
     """See `DiffusionStep` in `protocol`."""
 
     def __init__(
-        self, w: Tensor, rate: Tensor, scale: Tensor | None, smooth: bool, rows: Rows, turned: Rows
+        self, w: Tensor, rate: Tensor, width: Width | None, rows: Rows, turned: Rows
     ) -> None:
+        scale, smooth = width[:2] if width else (None, False)
         self._share = w * rate.index_select(0, rows.targets)
         self._scale, self._rows, self._turned = scale, rows, turned
         self._context = _Context(rows, turned) if smooth else None
@@ -32,8 +33,8 @@ class Step:
             self._kept = (1 - edge_sum(self._share, rows))[:, None]
 
     @staticmethod
-    def suits(x: Tensor, rows: Rows) -> bool:
-        return fits_one_chunk(x, rows)
+    def suits(x: Tensor, width: Width | None, rows: Rows) -> bool:
+        return fits_one_chunk(x, rows) and not (width and width.relative)
 
     def forward(self, x: Tensor) -> tuple[Tensor, ...]:
         d, weight = differences(x, self._rows), self._share

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,12 +10,12 @@ from torch.nn import Module
 from torch_geometric.nn.inits import reset
 
 from pyg_ctxdiff import ops
-from pyg_ctxdiff._checks import check_batch, check_count, check_positive, check_share
-from pyg_ctxdiff._features import widen
+from pyg_ctxdiff._checks import check_batch, check_count, check_finite, check_positive, check_share
+from pyg_ctxdiff._features import as_matrix, widen
 from pyg_ctxdiff._foreign import has_forward_hooks
 from pyg_ctxdiff._waits import one_wait
 from pyg_ctxdiff.exceptions import warn_unused
-from pyg_ctxdiff.graph.adjacency import Adjacency
+from pyg_ctxdiff.graph.adjacency import Adjacency, edge_weights, unsorted_graph
 from pyg_ctxdiff.nn.defaults import Default, VersionedDefaults
 from pyg_ctxdiff.nn.diffusion.checkpoint import State, checkpointed_loop
 from pyg_ctxdiff.nn.diffusion.consistent import ConsistentDiffusivity
@@ -30,7 +31,7 @@ from pyg_ctxdiff.nn.diffusion.resolver import (
 from pyg_ctxdiff.nn.diffusion.smooth import SmoothDiffusivity
 from pyg_ctxdiff.nn.diffusion.substeps import plan_substeps
 from pyg_ctxdiff.nn.messages import Flux
-from pyg_ctxdiff.ops.steps import diffusion_step
+from pyg_ctxdiff.ops.steps import Width, diffusion_step, unsorted_step
 
 _PLAIN, _ROBUST = Default("plain"), Default("robust")
 
@@ -143,6 +144,8 @@ class ContextDiffusion(VersionedDefaults, Flux):
         batch: Tensor | None = None,
         pos: Tensor | None = None,
     ) -> Tensor:
+        if pos is None and (out := self._unsorted(f, edge_index, edge_weight, batch)) is not None:
+            return out.view(f.shape).to(f.dtype)
         step, x, wq = self._start(f, edge_index, edge_weight, batch, pos)
         if self.checkpoint and self.num_steps and torch.is_grad_enabled():
             x, wq = checkpointed_loop(step, self.num_steps, x, wq)
@@ -203,8 +206,7 @@ class ContextDiffusion(VersionedDefaults, Flux):
         warn_unused("without 'consistent'", pos=pos is not None and self.consistent is None)
         q = bind(self.diffusivity, self.consistent, graph, w, pos, batch)
         rate = self.step_size * ops.inverse_degree(w, graph)
-        safe = self._step_size <= 1 and is_bounded(self.diffusivity) and self.consistent is None
-        start = x
+        safe, start = self._is_safe(), x
 
         def restart(x: Tensor) -> Tensor:
             return x.lerp(start, self.teleport) if self.teleport else x
@@ -216,8 +218,8 @@ class ContextDiffusion(VersionedDefaults, Flux):
                 x = torch.addcmul(x, share[:, None], flux, value=-1)
             return x
 
-        if safe and not keep_weights and (terms := self._whole_step()):
-            whole = diffusion_step(x, w, rate, *terms, graph, lambda x: move(x, w * q(x)))
+        if not keep_weights and self._has_whole_step(batch):
+            whole = diffusion_step(x, w, rate, self._width(x), graph, lambda x: move(x, w * q(x)))
             if whole is not None:
                 return lambda index, x, wq: (restart(whole(x)), wq), x, w
 
@@ -228,16 +230,41 @@ class ContextDiffusion(VersionedDefaults, Flux):
 
         return step, x, w
 
-    def _whole_step(self) -> tuple[float | Tensor | None, bool] | None:
-        """σ and whether q is smooth, if kernels know the step and nothing must see its parts."""
-        q = self.diffusivity
-        if q is None:
-            return (None, False) if self.uses_kernels else None
-        if not isinstance(q, (PlainDiffusivity, SmoothDiffusivity)) or q.relative:
+    def _unsorted(
+        self, f: Tensor, edge_index: Any, edge_weight: Tensor | None, batch: Tensor | None
+    ) -> Tensor | None:
+        """A single step on plain edges, if a kernel can take it without sorting them."""
+        is_plain = type(edge_index) is Tensor and edge_index.layout == torch.strided
+        if not (self.num_steps == 1 and is_plain and batch is None and self._has_whole_step(None)):
             return None
-        unseen = self.uses_kernels and q.uses_kernels and not has_forward_hooks(q)
-        known = unseen and self.update_every == 1
-        return (q.sigma, isinstance(q, SmoothDiffusivity)) if known else None
+        width = self._width(x := as_matrix("f", f))
+        if width is None or not (step := unsorted_step(x, edge_weight, self.step_size, width)):
+            return None
+        with one_wait():
+            graph = unsorted_graph(check_finite("f", x), edge_index)
+            w = edge_weights(graph, edge_weight, x)
+        warn_if_closed_by(self.diffusivity, x, graph)
+        out = step(x, w, float(self.step_size), width, graph.edge_index)
+        return out.lerp_(x, self.teleport) if self.teleport else out
+
+    def _is_safe(self) -> bool:
+        """Whether no step can overshoot."""
+        return self._step_size <= 1 and is_bounded(self.diffusivity) and self.consistent is None
+
+    def _has_whole_step(self, batch: Tensor | None) -> bool:
+        """Whether kernels know the step, and nothing must see its parts."""
+        q, unseen = self.diffusivity, self._is_safe() and self.uses_kernels
+        if not isinstance(q, (PlainDiffusivity, SmoothDiffusivity)):
+            return unseen and q is None
+        unseen = unseen and q.uses_kernels and not has_forward_hooks(q)
+        return unseen and self.update_every == 1 and (batch is None or not q.relative)
+
+    def _width(self, x: Tensor) -> Width | None:
+        if not isinstance(q := self.diffusivity, Diffusivity):
+            return None
+        scale = -1 / q.sigma**2
+        scale = scale.to(x.dtype) if isinstance(scale, Tensor) else x.new_full((), scale)
+        return Width(scale, isinstance(q, SmoothDiffusivity), q.relative, q._robust)
 
     def _apply_defaults(self) -> None:
         for diffusivity in self._open_diffusivity:

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import torch
 from torch import Tensor
+from torch.nn.functional import dropout
 from torch_geometric.nn import Linear
 
 from pyg_ctxdiff import ops
@@ -10,17 +11,18 @@ from pyg_ctxdiff._features import widen
 from pyg_ctxdiff._waits import one_wait
 from pyg_ctxdiff.graph.adjacency import Adjacency, Graph, edge_weights
 from pyg_ctxdiff.nn.base import FusedMessagePassing
+from pyg_ctxdiff.nn.defaults import VersionedDefaults
 from pyg_ctxdiff.nn.numerics import gaussian, unit_rows
-from pyg_ctxdiff.nn.sizes import check_widths, is_lazy, project
+from pyg_ctxdiff.nn.sizes import check_dropout, check_widths, is_lazy, no_rows, project
 
 _KEY_CHANNELS = 16
 
 
-class ContextDiffusionConv(FusedMessagePassing):
+class ContextDiffusionConv(VersionedDefaults, FusedMessagePassing):
     r"""A convolution that learns which edges to close, and keeps a node's own features apart:
 
     .. math:: x'_i = \frac{W_o x_i + b}{\sqrt{1 + d_i}}
-        + \frac{\sum_j w_{ij} q_{ij} W_n x_j}{1 + \sum_j w_{ij} q_{ij}}, \qquad
+        + \frac{W_n x_i + \sum_j w_{ij} q_{ij} W_n x_j}{1 + \sum_j w_{ij} q_{ij}}, \qquad
         q_{ij} = \exp(-\|a(x_i) - c(x_j)\|^2 / \sigma^2),
 
     where :math:`d_i = \sum_j w_{ij}`, and a and c are linear maps to 16 channels, scaled to length
@@ -28,18 +30,20 @@ class ContextDiffusionConv(FusedMessagePassing):
     diffusivity, at any scale of `x`. σ is learned too, and :math:`W_o` starts at 0. The layer is
     ours, and stands in for `GCNConv` or `SAGEConv`.
 
-    No self-loops are added. Edge weights should be about 1, as both denominators add 1 to
-    their sum. It costs O(E C) time beside the linear maps, and O(N C + E) memory.
+    A node counts as its own neighbour, with a weight of 1, unless sources and targets differ in
+    width. So edge weights should be about 1. It costs O(E C) time beside the linear maps, and
+    O(N C + E) memory.
 
     Args:
         in_channels: The width of `x`, or a pair: that of the sources and of the targets. With -1,
             the first call sets it.
         out_channels: The width C of the result.
+        dropout: The chance that an edge is left out of the mean, in training.
         fuse: Use compiled kernels that store no messages. With `False`, `message` is called.
 
     Shapes:
-        - **input:** `x` `[N, in_channels]` or a pair (sources, targets), `edge_index` `[2, E]`,
-          `edge_weight` `[E]`
+        - **input:** `x` `[N, in_channels]`, dense or sparse, or a pair (sources, targets);
+          `edge_index` `[2, E]`, `edge_weight` `[E]`
         - **output:** `[targets, out_channels]`; with `return_diffusivity`, also q `[E]`
 
     Example:
@@ -50,7 +54,12 @@ class ContextDiffusionConv(FusedMessagePassing):
     """
 
     def __init__(
-        self, in_channels: int | tuple[int, int], out_channels: int, *, fuse: bool = True
+        self,
+        in_channels: int | tuple[int, int],
+        out_channels: int,
+        *,
+        dropout: float = 0.0,
+        fuse: bool = True,
     ) -> None:
         super().__init__(fuse)
         source, target = check_widths(in_channels)
@@ -58,6 +67,7 @@ class ContextDiffusionConv(FusedMessagePassing):
         self.own, self.neighbor = Linear(target, out_channels), Linear(source, out_channels, False)
         self.target_key = Linear(target, _KEY_CHANNELS)
         self.source_key = Linear(source, _KEY_CHANNELS)
+        self.dropout = check_dropout(dropout)
         self.log_sigma = torch.nn.Parameter(torch.empty(()))
         self.reset_parameters()
 
@@ -78,23 +88,27 @@ class ContextDiffusionConv(FusedMessagePassing):
         return_diffusivity: bool = False,
     ) -> Tensor | tuple[Tensor, Tensor]:
         with one_wait():
-            source, target, graph = self.read_pair(x, edge_index)
-            w = edge_weights(graph, edge_weight, widen(target[:0]))
+            source, target, graph = self.read_pair(x, edge_index, sparse=True)
+            w = edge_weights(graph, edge_weight, widen(no_rows(target)))
         maps = (self.own, target), (self.neighbor, source)
         keys = (self.target_key, target), (self.source_key, source)
         if self._is_lazy():
             for linear, rows in (*maps, *keys):
-                project(linear, "x", rows[:0], 0)
+                project(linear, "x", no_rows(rows), 0)
             self._start()
 
         own, value = (project(linear, "x", rows, graph.num_nodes) for linear, rows in maps)
         a, c = (unit_rows(project(key, "x", rows, graph.num_nodes)) for key, rows in keys)
         q = gaussian(self.edge_updater(graph, a=a, c=c), widen(self.log_sigma).exp())
-        weight = w * q
+        weight = dropout(w * q, self.dropout, self.training)
         total = self.propagate(graph, value=value, weight=weight)
+        if self._defaults > 1 and source.size(1) == target.size(1):
+            total = total + (
+                value if source is target else project(self.neighbor, "x", target, graph.num_nodes)
+            )
         out = own * (1 + ops.edge_sum(w, graph)).rsqrt()[:, None]
         out = torch.addcdiv(out, total, 1 + ops.edge_sum(weight, graph)[:, None])
-        out = out[: len(target)].to(target.dtype)
+        out = out[: target.size(0)].to(target.dtype)
         return (out, q.to(out.dtype)) if return_diffusivity else out
 
     def edge_update(self, a_i: Tensor, c_j: Tensor) -> Tensor:

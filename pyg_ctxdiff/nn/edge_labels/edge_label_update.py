@@ -90,7 +90,7 @@ class EdgeLabelUpdate(FusedMessagePassing):
 
     def edge_update(self, x_i: Tensor, x_j: Tensor) -> Tensor:
         logit = self.nn((x_i - x_j).abs())
-        if logit.shape not in ((len(x_i),), (len(x_i), 1)):
+        if logit.shape not in ((x_i.size(0),), (x_i.size(0), 1)):
             raise ValueError(f"'nn' must return one logit per row (got {list(logit.shape)})")
         return logit.flatten()
 

@@ -70,13 +70,13 @@ def check_domain(
 ) -> Domain:
     graph = None if edge_index is None else prepare_for(phi, edge_index)
     if batch is not None:
-        batch = check_batch("batch", batch, len(phi), phi.device)
+        batch = check_batch("batch", batch, phi.size(0), phi.device)
     if grid_shape is None:
         if graph is None:
             raise ValueError("give 'grid_shape' or 'edge_index', to say which pixels are adjacent")
-        return Domain(_count(batch), len(phi), None, graph, batch)
+        return Domain(_count(batch), phi.size(0), None, graph, batch)
 
-    shapes = check_shapes("grid_shape", grid_shape, len(phi))
+    shapes = check_shapes("grid_shape", grid_shape, phi.size(0))
     if graph is not None:
         sizes = shapes.prod(1, keepdim=True)
         fits = (2 * (sizes - sizes // shapes).sum() == graph.num_edges).long()
@@ -94,7 +94,7 @@ def grid_domain(shapes: Tensor, phi: Tensor, fused: bool, graph: Graph | None = 
         graph = prepare_for(phi, grid_graph(shapes, device=phi.device))
     alike = len(shapes) <= 1 or not (torch.compiler.is_compiling() or shapes.diff(dim=0).any())
     batch = None if alike else _image_of_pixels(shapes, phi)
-    return Domain(len(shapes), len(phi), shapes, graph, batch)
+    return Domain(len(shapes), phi.size(0), shapes, graph, batch)
 
 
 def stack_domain(
@@ -108,7 +108,7 @@ def stack_domain(
     domain = grid_domain(shapes, phi.flatten(), fused=False)
     assert domain.graph is not None
     source, target = domain.graph.edge_index
-    stride, weight = (source - target).abs(), phi.new_ones(len(source))
+    stride, weight = (source - target).abs(), phi.new_ones(source.size(0))
     for axis, step in enumerate(spacing):
         if size[axis] > 1:
             weight.masked_fill_(stride == math.prod(size[axis + 1 :]), step**-2)
@@ -116,11 +116,11 @@ def stack_domain(
 
 
 def _image_of_pixels(shapes: Tensor, phi: Tensor) -> Tensor:
-    return torch.repeat_interleave(shapes.prod(1).to(phi.device), output_size=len(phi))
+    return torch.repeat_interleave(shapes.prod(1).to(phi.device), output_size=phi.size(0))
 
 
 def _count(batch: Tensor | None) -> int:
     if batch is None:
         return 1
     # Under torch.compile no shape may depend on values, so there is room for a graph a node.
-    return len(batch) if torch.compiler.is_compiling() else count_graphs(batch)
+    return batch.size(0) if torch.compiler.is_compiling() else count_graphs(batch)

@@ -34,7 +34,7 @@ class Regions:
             and shapes is not None
             and (kernel := region_force(phi, self.image, *weights))
         ):
-            table = torch.cat([weight.expand(len(self.image), 1) for weight in weights], 1)
+            table = torch.cat([weight.expand(self.image.size(0), 1) for weight in weights], 1)
             return kernel(phi, self.image, table, shapes, eps)
         inside, outside = self.misfits(phi, heaviside(phi, eps), constants)
         return outside - inside
@@ -72,7 +72,7 @@ def check_inputs(phi: Any, x: Any, mu: Any, lambda1: Any, lambda2: Any) -> tuple
     if phi.dim() != 1:
         raise ValueError(f"'phi' must have shape [N] (got {list(phi.shape)})")
     x = check_features("x", x, device=phi.device)
-    if len(x) != len(phi):
+    if x.size(0) != phi.size(0):
         raise ValueError(f"'x' must have {len(phi)} rows, as 'phi' has (got {len(x)})")
     n, c = x.shape
     maps = [[n], [n, 1], [1, c], [n, c]]
