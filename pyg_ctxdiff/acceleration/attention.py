@@ -39,6 +39,8 @@ class Attending(Accelerated):
 
 
 class GATConv(Attending, pyg.GATConv):
+    break_even = 2
+
     def fused_edge_updater(
         self, edge_index: Any, size: Any, alpha: Any, edge_attr: Tensor | None
     ) -> Tensor:

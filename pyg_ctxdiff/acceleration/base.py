@@ -19,7 +19,7 @@ from pyg_ctxdiff.graph import Graph
 
 ON_KERNELS = "accelerated"
 DEVICES = {"cpu"}  # Those on which the kernels were measured to win.
-LEAST_WORK = 1 << 18  # Edges times channels. With less, sorting and our own overhead cost too much.
+LEAST_WORK = 1 << 19  # Edges times channels. With less, sorting and our own overhead cost too much.
 AGGREGATIONS = {
     aggr.SumAggregation: "sum",
     aggr.MeanAggregation: "mean",
@@ -68,6 +68,7 @@ class Accelerated(MessagePassing):
 
     plain: ClassVar[Any]
     aggregations: ClassVar[tuple[str, ...]] = ("sum", "mean", "max")
+    break_even: ClassVar[int] = 1  # A factor on `LEAST_WORK`, where PyG's own code is cheap.
     last_call = "not called yet"
 
     def __init_subclass__(cls) -> None:
@@ -112,7 +113,7 @@ class Accelerated(MessagePassing):
             raise Left("the edges are a sparse matrix")
         if edge_index.device.type not in DEVICES:
             raise Left(f"the kernels have not been measured on {edge_index.device.type}")
-        if edge_index.numel() * width < 2 * LEAST_WORK or width == 0:
+        if edge_index.numel() * width < 2 * self.break_even * LEAST_WORK or width == 0:
             raise Left("the graph is too small to gain")
         if self.explain or has_message_hooks(self) or not vars(self).keys().isdisjoint(_STEPS):
             raise Left("an Explainer, a hook or a method of its own needs the messages")

@@ -59,15 +59,15 @@ class GCNConv(Summing, pyg.GCNConv):
 
 
 class SAGEConv(Summing, pyg.SAGEConv):
-    pass
+    break_even = 4
 
 
 class GraphConv(Summing, pyg.GraphConv):
-    pass
+    break_even = 4
 
 
 class GINConv(Summing, pyg.GINConv):
-    pass
+    break_even = 4
 
 
 class APPNP(Summing, pyg.APPNP):

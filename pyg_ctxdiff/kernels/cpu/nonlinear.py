@@ -144,7 +144,8 @@ def _layer_max(
     """`columns` is the transposed weight."""
     hidden = np.zeros((_TOGETHER, a.shape[1]), a.dtype)
     for i in range(start, stop):
-        first, degree = int(ptr[i]), int(ptr[i + 1]) - int(ptr[i])
+        first: Any = np.int64(ptr[i])
+        degree: Any = np.int64(ptr[i + 1]) - first
         out[i], winners[i] = -math.inf if degree else 0, 0
         for place in range(0, degree, _TOGETHER):
             left = degree - place

@@ -23,7 +23,6 @@ from pyg_ctxdiff.kernels.cpu.launch import (
     launch,
     reordering_kernel,
 )
-from pyg_ctxdiff.kernels.cpu.one_hop import ask_ahead
 from pyg_ctxdiff.kernels.protocol import CAP, LOWEST_LOGIT, Width
 from pyg_ctxdiff.kernels.rows import Rows
 
@@ -77,7 +76,7 @@ class Step:
     def forward(self, x: Tensor) -> tuple[Tensor, ...]:
         rows, measure, squares = self._rows, Measure(1.0, float(self._width.scale)), x.new_empty(0)
         if self._width.relative:
-            unit, squares = Measure.unit_for(x), x.new_empty(len(rows.col))
+            unit, squares = Measure.unit_for(x), self._squares
             launch(_squares, len(x), self._work(x), squares, x, unit, rows.ptr, rows.col)
             measure = Measure.of(squares, self._num_links, unit, self._width)
         out, inputs = x.new_empty(x.shape), (self._w, self._rate, squares[None], *measure[:2])
@@ -102,6 +101,11 @@ class Step:
         return len(self._rows.col) * (x.size(1) + WIDTH)
 
     @cached_property
+    def _squares(self) -> Tensor:
+        """All steps share it, since fresh memory costs a fifth of a step."""
+        return torch.empty_like(self._w, memory_format=torch.contiguous_format)
+
+    @cached_property
     def _num_links(self) -> int:
         return int(np.count_nonzero(np.not_equal(*as_array(self._rows.ends))))
 
@@ -122,6 +126,21 @@ def square(x: ndarray, i: int, j: int, unit: float) -> float:
 
 
 @embedded
+def _squares_of(
+    out: ndarray, base: int, x: ndarray, i: int, unit: float, ptr: ndarray, col: ndarray
+) -> None:
+    """Those of a node's entries, at their places less `base`."""
+    if x.shape[1] > WIDTH:
+        for p in range(ptr[i], ptr[i + 1]):
+            out[np.uint64(p - base)] = square(x, i, col[p], unit)
+        return
+    own = load(x, i, 0) * unit
+    for p in range(ptr[i], ptr[i + 1]):
+        d = own - load(x, col[p], 0) * unit
+        out[np.uint64(p - base)] = total(d * d)
+
+
+@embedded
 def gaussian(squares: Any, scale: float) -> Any:
     logit = squares * scale
     return exp(if_greater(logit, LOWEST_LOGIT, logit, LOWEST_LOGIT))
@@ -129,9 +148,9 @@ def gaussian(squares: Any, scale: float) -> Any:
 
 @embedded
 def _most_entries(ptr: ndarray, start: int, stop: int) -> int:
-    most = 0
+    most: Any = 0
     for first in range(start, stop, _NODES):
-        most = max(most, int(ptr[min(first + _NODES, stop)]) - int(ptr[first]))
+        most = max(most, np.int64(ptr[min(first + _NODES, stop)] - ptr[first]))
     return most + WIDTH
 
 
@@ -157,9 +176,7 @@ def _squares(
     start: int, stop: int, out: ndarray, x: ndarray, unit: float, ptr: ndarray, col: ndarray
 ) -> None:
     for i in range(start, stop):
-        for p in range(ptr[i], ptr[i + 1]):
-            ask_ahead(x, col, p, 1, 0, 0, 1)
-            out[p] = square(x, i, col[p], unit)
+        _squares_of(out, 0, x, i, unit, ptr, col)
 
 
 @kernel
@@ -181,9 +198,7 @@ def _forward(
     for first in range(start, stop, _NODES):
         last, base = min(first + _NODES, stop), ptr[first]
         for i in range(first, first if known else last):
-            for p in range(ptr[i], ptr[i + 1]):
-                ask_ahead(x, col, p, 1, 0, 0, 1)
-                q[0, p - base] = square(x, i, col[p], unit)
+            _squares_of(q[0], base, x, i, unit, ptr, col)
         for k in range(0, ptr[last] - base, WIDTH):
             store(q, 0, k, gaussian(load(squares, 0, base + k) if known else load(q, 0, k), scale))
         for i in range(first, last):
@@ -218,8 +233,6 @@ def _backward(
         last, base = min(first + _NODES, stop), ptr[first]
         for i in range(first, last):
             for p in range(ptr[i], ptr[i + 1]):
-                ask_ahead(x, col, p, 1, 0, 0, 1)
-                ask_ahead(pull, col, p, 1, 0, 0, 1)
                 j, k, w_in, w_out = col[p], p - base, inward * w[edge[p]], outward * w[reverse[p]]
                 s = along = zeros(x)
                 for c in range(0, x.shape[1], WIDTH):
