@@ -8,6 +8,7 @@ from functools import partial
 import pytest
 import torch
 import torch_geometric.nn as pyg
+from torch.func import functional_call
 from torch.nn import BatchNorm1d, LeakyReLU, Linear, ReLU, Sequential
 from torch.nn.parameter import is_lazy
 from torch.testing import assert_close
@@ -18,7 +19,7 @@ from torch_geometric.loader import DataLoader
 from torch_geometric.utils import to_torch_csr_tensor
 
 from pyg_ctxdiff import accelerate
-from pyg_ctxdiff.acceleration import base, kept, report
+from pyg_ctxdiff.acceleration import base, memo, report
 from pyg_ctxdiff.kernels import dispatch
 from tests.memory import peak_bytes
 
@@ -139,10 +140,10 @@ def test_a_graph_is_sorted_once_and_a_change_is_noticed(kind, sorts):
     edges.data[0] = edges[0].roll(1)  # That leaves its version as it was.
     assert_close(ours(x, edges), theirs(x, edges))
     key = id(edges)
-    assert key in kept._kept
+    assert key in memo._memos
     del edges
     gc.collect()
-    assert key not in kept._kept
+    assert key not in memo._memos
 
 
 @pytest.mark.parametrize("kind", [pyg.GCN, pyg.GAT])
@@ -250,3 +251,39 @@ def test_it_still_compiles_and_scripts(kind):
         assert_close(torch.compile(model, backend="aot_eager")(*inputs), model(*inputs))
     if kind is pyg.GCN:  # PyG 2.8 cannot script its own GAT.
         assert_close(torch.jit.script(copy.deepcopy(model))(*inputs), model(*inputs))
+
+
+def test_gradients_reach_parameters_that_are_lent_for_one_call():
+    theirs = LAYERS["GATv2, edges"][0]().double()
+    inputs = tuple(inputs_for("GATv2, edges", "with values"))
+    theirs(*inputs)
+    lent = {name: torch.randn_like(p).requires_grad_() for name, p in theirs.named_parameters()}
+    grads = [
+        torch.autograd.grad(functional_call(layer, lent, inputs).sin().sum(), [*lent.values()])
+        for layer in (accelerate(copy.deepcopy(theirs)), theirs)
+    ]
+    assert_close(*grads)
+
+
+def test_edge_conv_keeps_small_differences_under_autocast(device):
+    layer, x = pyg.EdgeConv(Linear(6, 8, bias=False)), 100 + torch.rand(20, 3)
+    layer.nn.weight.data[:, :3], edges = 0, torch.randint(20, (2, 70))
+    exact = layer(x, edges)
+    with torch.autocast(device.type, torch.bfloat16):
+        assert_close(accelerate(layer)(x, edges).float(), exact, atol=0.01, rtol=0.01)
+
+
+CHANGES = {
+    "Transformer, edges": lambda layer: setattr(layer, "lin_edge", Linear(3, 8).double()),
+    "SAGE": lambda layer: layer.aggr_module.register_forward_hook(lambda _, x, out: 2 * out),
+    "Edge": lambda layer: setattr(layer.nn[0], "forward", lambda rows: rows[:, 3:7]),
+}
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_a_changed_part_is_left_to_pyg(name):
+    layer, inputs = LAYERS[name][0]().double().eval(), inputs_for(name, "plain")
+    CHANGES[name](layer)
+    expected = layer(*inputs)
+    assert_close(accelerate(layer)(*inputs), expected)
+    assert report(layer)[""].startswith("left to PyG")

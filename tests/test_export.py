@@ -81,3 +81,8 @@ def test_pairs_weights_and_batches():
 def test_an_accelerated_model_exports_as_pygs_own():
     model = accelerate(GCN(FEATURES, 4, 2, normalize=False)).eval()
     assert_deploys(model, sample(20), sample(45), (NODES, EDGES))
+
+
+def test_a_step_that_may_need_splitting_is_refused():
+    with pytest.raises(ValueError, match="cannot split a step"):
+        torch.export.export(nn.ContextDiffusion(step_size=1.5), sample(20))

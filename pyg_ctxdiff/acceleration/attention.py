@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 from pyg_ctxdiff import ops
 from pyg_ctxdiff._foreign import hand_over_attention
-from pyg_ctxdiff.acceleration.base import Accelerated, Edges, Left
+from pyg_ctxdiff.acceleration.base import Accelerated, Edges, Left, is_stock
 
 
 class Attending(Accelerated):
@@ -34,6 +34,8 @@ class Attending(Accelerated):
         attr = edge_attr[:, None] if edge_attr.dim() == 1 else edge_attr
         if self.lin_edge is None or attr.shape[:-1] != (edges.graph.num_edges,):
             raise Left("'edge_attr' does not fit the layer or the edges")
+        if not is_stock(self.lin_edge, pyg.Linear) or self.lin_edge.bias is not None:
+            raise Left("'lin_edge' is not a plain linear map")
         identity = torch.eye(attr.size(1), dtype=attr.dtype, device=attr.device)
         return attr, self.lin_edge(identity).unflatten(1, (self.heads, -1))
 
@@ -70,12 +72,12 @@ class GATv2Conv(Attending, pyg.GATv2Conv):
         if edge_attr is None:
             score = ops.edge_score(target, source, self.att[0], graph, self.negative_slope)
             return self.dropped(ops.edge_softmax(score, graph))
-        attr, matrix = self.edge_features(edges, edge_attr)
+        (attr, matrix), att = self.edge_features(edges, edge_attr), self.att
 
         def scores(ends: Tensor, attr: Tensor) -> Tensor:
             total = source.index_select(0, ends[0]) + target.index_select(0, ends[1])
             total += (attr @ matrix.flatten(1)).view_as(total)
-            return (leaky_relu(total, self.negative_slope) * self.att).sum(2)
+            return (leaky_relu(total, self.negative_slope) * att).sum(2)
 
         # Here each edge needs all channels, so it goes in parts, which the backward pass repeats.
         step = max(graph.num_nodes, 1 << 14)

@@ -9,12 +9,13 @@ from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.nn.functional import pad
 from torch_geometric import EdgeIndex
 from torch_geometric.nn import MessagePassing, aggr
 
-from pyg_ctxdiff._foreign import has_message_hooks, is_transformed
-from pyg_ctxdiff.acceleration.kept import Kept, as_plain
+from pyg_ctxdiff._foreign import has_hooks, has_message_hooks, is_transformed
+from pyg_ctxdiff.acceleration.memo import Memo, as_plain
 from pyg_ctxdiff.graph import Graph
 
 ON_KERNELS = "accelerated"
@@ -39,8 +40,8 @@ class Call:
     edge_index: Any
 
     @functools.cached_property
-    def kept(self) -> Kept:
-        return Kept.of(self.edge_index)
+    def memo(self) -> Memo:
+        return Memo.of(self.edge_index)
 
 
 class Edges(NamedTuple):
@@ -75,8 +76,8 @@ class Accelerated(MessagePassing):
         super().__init_subclass__()
         # PyG replaces these two with generated code, unless the class itself defines them.
         cls.propagate, cls.edge_updater = Accelerated.propagate, Accelerated.edge_updater  # type: ignore[method-assign]
-        if len(cls.__bases__) == 2:
-            cls.plain = cls.__bases__[1]
+        if not issubclass(last := cls.__bases__[-1], Accelerated):
+            cls.plain = last
             cls.forward = _with_a_call(cls.forward)
 
     @classmethod
@@ -90,6 +91,7 @@ class Accelerated(MessagePassing):
         layer = copy.copy(self)
         layer.__class__ = self.plain
         layer.__dict__.pop("propagate", None)
+        layer.__setstate__(dict(vars(layer)))  # PyG generates the code that TorchScript needs.
         return layer
 
     def propagate(self, edge_index: Any, size: Any = None, **inputs: Any) -> Tensor:
@@ -105,7 +107,8 @@ class Accelerated(MessagePassing):
 
     @property
     def aggregation(self) -> str | None:
-        return AGGREGATIONS.get(type(self.aggr_module))
+        module = self.aggr_module
+        return AGGREGATIONS[type(module)] if is_stock(module, *AGGREGATIONS) else None
 
     def check(self, edge_index: Any, width: int) -> None:
         """Raise `Left` unless the kernels suit these edges, and messages of this width."""
@@ -117,7 +120,7 @@ class Accelerated(MessagePassing):
             raise Left("the graph is too small to gain")
         if self.explain or has_message_hooks(self) or not vars(self).keys().isdisjoint(_STEPS):
             raise Left("an Explainer, a hook or a method of its own needs the messages")
-        if is_transformed() or torch.jit.is_tracing():
+        if is_transformed() or torch.jit.is_tracing() or get_proxy_mode():
             raise Left("torch.func or a trace is running")
         if self.flow != "source_to_target" or self.aggregation not in self.aggregations:
             raise Left(f"there is no kernel for aggr={self.aggr!r} with flow={self.flow!r}")
@@ -126,9 +129,9 @@ class Accelerated(MessagePassing):
         """The graph between these rows, if the kernels suit it. PyG reports any bad input."""
         self.check(edge_index, self.width(source))
         sizes = self.sizes(edge_index, size, source, target)
-        kept, own = self.kept(edge_index), edge_index is getattr(_running.get(), "edge_index", None)
+        memo, own = self.memo(edge_index), edge_index is getattr(_running.get(), "edge_index", None)
         try:
-            return Edges(kept.graph(kept.edges if own else as_plain(edge_index), *sizes), sizes[1])
+            return Edges(memo.graph(memo.edges if own else as_plain(edge_index), *sizes), sizes[1])
         except (TypeError, ValueError) as error:
             raise Left(str(error)) from None
 
@@ -154,10 +157,10 @@ class Accelerated(MessagePassing):
         return source.shape[1:].numel()
 
     @staticmethod
-    def kept(edge_index: Tensor) -> Kept:
+    def memo(edge_index: Tensor) -> Memo:
         """That of the edges which `forward` was given, or else of these."""
         call = _running.get()
-        return call.kept if call and isinstance(call.edge_index, Tensor) else Kept.of(edge_index)
+        return call.memo if call and isinstance(call.edge_index, Tensor) else Memo.of(edge_index)
 
     def _attempt(self, name: str, edge_index: Any, size: Any, inputs: dict) -> Tensor | None:
         if torch.compiler.is_compiling():  # Compiled and exported models are PyG's own.
@@ -168,6 +171,11 @@ class Accelerated(MessagePassing):
             out, status = None, f"left to PyG: {reason}"
         self.__dict__["last_call"] = status
         return out
+
+
+def is_stock(module: Any, *kinds: type) -> bool:
+    """Whether it is exactly of such a class, and nothing has been hooked or patched into it."""
+    return type(module) in kinds and not has_hooks(module) and "forward" not in vars(module)
 
 
 def pair(x: Any) -> tuple[Tensor, Tensor | None]:

@@ -12,8 +12,8 @@ from torch.nn.functional import dropout, linear
 from torch.nn.parameter import UninitializedParameter
 
 from pyg_ctxdiff import ops
-from pyg_ctxdiff._foreign import has_hooks
-from pyg_ctxdiff.acceleration.base import Accelerated, Left, pair
+from pyg_ctxdiff._features import widen
+from pyg_ctxdiff.acceleration.base import Accelerated, Left, is_stock, pair
 from pyg_ctxdiff.graph.derived import degrees
 
 Step = Callable[[Tensor], Tensor]
@@ -35,10 +35,11 @@ class EdgeConv(Accelerated, pyg.EdgeConv):
         if source.dim() != 2 or first.weight.size(1) != 2 * source.size(1):
             raise Left("its network does not fit the features")
         edges, (own, apart) = self.edges(edge_index, size, source, target), first.weight.chunk(2, 1)
-        a, b = (
-            edges.padded(linear(target, own - apart, first.bias)),
-            edges.padded(linear(source, apart)),
-        )
+        dtype = linear(source[:0], apart).dtype  # That which autocast gives.
+        with torch.autocast(source.device.type, enabled=False):  # These two nearly cancel.
+            a = edges.padded(linear(widen(target), widen(own) - widen(apart)))
+            b = edges.padded(linear(widen(source), widen(apart)))
+        a = a if first.bias is None else a + first.bias
         graph, last = edges.graph, [rest.pop()] if rest and _slope(rest[-1]) is not None else []
 
         if self.aggregation == "max" and not rest:
@@ -48,9 +49,9 @@ class EdgeConv(Accelerated, pyg.EdgeConv):
             out = out if rest[1].bias is None else out + rest[1].bias.to(out.dtype)
         else:
             j, i = graph.edge_index
-            messages = _apply(rest + last, a.index_select(0, i) + b.index_select(0, j))
+            messages = _apply(rest + last, (a.index_select(0, i) + b.index_select(0, j)).to(dtype))
             return self.aggregate(messages, i, dim_size=edges.num_targets)
-        return edges.cut(_apply(last, out).masked_fill(degrees(graph)[:, None] == 0, 0))
+        return edges.cut(_apply(last, out.to(dtype)).masked_fill(degrees(graph)[:, None] == 0, 0))
 
     def width(self, source: Tensor) -> int:
         """Its network is seldom narrower, however few the features are."""
@@ -59,19 +60,17 @@ class EdgeConv(Accelerated, pyg.EdgeConv):
 
 def _steps(network: Any) -> list[Any]:
     """What it does in turn. A part that cannot be taken apart is one step."""
-    if not hasattr(network, "forward") or has_hooks(network):
-        return [network]
-    if type(network) is Sequential:
+    if is_stock(network, Sequential):
         return [step for part in network for step in _steps(part)]
-    if type(network) is pyg.MLP:
+    if is_stock(network, pyg.MLP):
         parts = []
         for number, (lin, p) in enumerate(zip(network.lins, network.dropout, strict=True)):
             inner = [network.act, network.norms[number]] if number < len(network.norms) else []
             parts += [lin, *(inner if network.act_first else inner[::-1])]
             parts += [partial(dropout, p=p)] if p and network.training else []
         return [step for part in parts if part is not None for step in _steps(part)]
-    is_idle = type(network) is Dropout and not (network.p and network.training)
-    return [] if is_idle or type(network) is Identity else [network]
+    is_idle = is_stock(network, Dropout) and not (network.p and network.training)
+    return [] if is_idle or is_stock(network, Identity) else [network]
 
 
 def _apply(steps: list[Step], values: Tensor) -> Tensor:
@@ -79,7 +78,7 @@ def _apply(steps: list[Step], values: Tensor) -> Tensor:
 
 
 def _is_linear(step: Any) -> bool:
-    is_plain = type(step) in (torch.nn.Linear, pyg.Linear) and not has_hooks(step)
+    is_plain = is_stock(step, torch.nn.Linear, pyg.Linear)
     return is_plain and not isinstance(step.weight, UninitializedParameter)
 
 
@@ -89,7 +88,7 @@ def _is_a_layer(steps: list[Any]) -> bool:
 
 def _slope(step: Any) -> float | None:
     """That of a ReLU, leaky or not, below 0."""
-    if type(step) not in (ReLU, LeakyReLU) or has_hooks(step):
+    if not is_stock(step, ReLU, LeakyReLU):
         return None
     slope = getattr(step, "negative_slope", 0.0)
     return slope if slope >= 0 else None

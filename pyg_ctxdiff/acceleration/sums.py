@@ -45,7 +45,7 @@ class GCNConv(Summing, pyg.GCNConv):
         if not (is_usual and isinstance(x, Tensor) and self._suits(edge_index)):
             return pyg.GCNConv.forward(self, x, edge_index, edge_weight)
         options = x.size(self.node_dim), self.improved, self.add_self_loops, self.flow, x.dtype
-        own = self.kept(edge_index)
+        own = self.memo(edge_index)
         edges, weight = own.get(("norm", *options), lambda: gcn_norm(own.edges, None, *options))
         out = self.propagate(edges, x=self.lin(x), edge_weight=weight)
         return out if self.bias is None else out + self.bias

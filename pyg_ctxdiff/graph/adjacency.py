@@ -144,8 +144,22 @@ def prepare(edge_index: Adjacency, num_nodes: int, *, halo: Halo | None = None) 
         return replace(graph, edge_index=edges, edge_weight=weight, _simple=graph.is_simple)
 
 
+def _checked_ends(graph: Graph, targets: int, sources: int) -> Graph:
+    message = "'edge_index' has a {} out of range at edge {{}}"
+    ends = [
+        require_range(graph.edge_index[0], 0, message.format("source"), sources - 1),
+        require_range(graph.edge_index[1], 0, message.format("target"), targets - 1),
+    ]
+    if not torch.compiler.is_compiling():
+        return graph
+    # There, only a check whose result is used stays.
+    return replace(_prepare(torch.stack(ends), graph.num_nodes), edge_weight=graph.edge_weight)
+
+
 def _prepare(edge_index: Adjacency, num_nodes: int, shape: list[int] | None = None) -> Graph:
     """A graph that shares the caller's tensors, and so serves for one call only."""
+    if torch.jit.is_tracing():
+        raise TypeError("our layers cannot be traced; use torch.export, or ONNX with dynamo=True")
     if not isinstance(num_nodes, torch.SymInt):
         num_nodes = check_count("num_nodes", num_nodes, minimum=0)
     if isinstance(edge_index := _recall(edge_index, num_nodes), Graph):
@@ -203,20 +217,8 @@ def prepare_for(nodes: Tensor, edge_index: Adjacency, targets: Tensor | None = N
     else:
         sizes = [targets.size(0), nodes.size(0)]
         graph = _prepare(edge_index, torch.sym_max(*sizes), sizes)
-        ends = [
-            row
-            if is_exported()
-            else require_range(
-                row, 0, f"'edge_index' has a {end} out of range at edge {{}}", size - 1
-            )
-            for row, end, size in zip(
-                graph.edge_index, ("source", "target"), sizes[::-1], strict=True
-            )
-        ]
-        if (
-            torch.compiler.is_compiling() and not is_exported()
-        ):  # Only a check whose result is used stays.
-            graph = replace(_prepare(torch.stack(ends), max(sizes)), edge_weight=graph.edge_weight)
+        if not is_exported():
+            graph = _checked_ends(graph, *sizes)
     if graph.edge_index.device != nodes.device:
         raise ValueError(
             f"'edge_index' is on {graph.edge_index.device}, but the nodes are on {nodes.device}"

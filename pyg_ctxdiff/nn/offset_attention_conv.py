@@ -171,9 +171,7 @@ class OffsetAttentionConv(VersionedDefaults, FusedMessagePassing):
         attr = check_features("edge_attr", attr, None, x.device)
         if attr.size(0) != graph.num_edges:
             raise ValueError(f"'edge_attr' must have {graph.num_edges} rows (got {len(attr)})")
-        project(
-            self.edge, "edge_attr", no_rows(attr).to(x.dtype), 0
-        )  # It checks or sets the width.
+        project(self.edge, "edge_attr", no_rows(attr).to(x.dtype), 0)  # To check or set its width.
         maps = self.edge.weight.T.unflatten(1, (2, self.heads, -1)).to(value.dtype)
         return attr.to(value.dtype), *maps.unbind(1)
 

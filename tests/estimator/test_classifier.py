@@ -10,7 +10,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from pyg_ctxdiff.estimator import ContextDiffusionClassifier, ContextDiffusionRegressor
+from pyg_ctxdiff.estimator import ContextDiffusionClassifier, ContextDiffusionRegressor, space
+from pyg_ctxdiff.estimator.points import as_tensor
 
 X, TRUTH = make_blobs(90, centers=[[0, 0], [6, 0]], random_state=0, shuffle=False)
 KNOWN = np.isin(np.arange(90), [0, 1, 45, 46])
@@ -126,3 +127,13 @@ def test_numpys_ways_to_leave_out_a_string(y):
 def test_strings_among_numbers_are_refused(y):
     with pytest.raises(ValueError, match="mixes strings"):
         ContextDiffusionClassifier().fit(np.eye(3), y)
+
+
+def test_the_fitted_points_move_to_the_device_once(model, monkeypatch):
+    X = np.random.default_rng(0).normal(size=(300, 120))
+    model.fit(X, np.where(np.arange(300) < 20, X[:, 0] > 0, -1))
+    moved = []
+    monkeypatch.setattr(space, "as_tensor", lambda a, to: moved.append(len(a)) or as_tensor(a, to))
+    for shift in (0.1, 0.2):
+        model.predict(X[:100] + shift)
+    assert set(moved) == {100}

@@ -193,3 +193,38 @@ def test_every_head_counts(out_channels):
     layer = OffsetAttentionConv(4, out_channels, heads=8)
     layer(torch.randn(6, 4), torch.randint(6, (2, 30))).square().sum().backward()
     assert layer.key.weight.grad.any(1).all()
+
+
+@convs
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr], ids=str)
+def test_sparse_features_give_what_dense_ones_give(conv, layout):
+    x, edges = torch.randn(9, 5).double().relu(), torch.randint(9, (2, 30))
+    layer = shaken(conv(-1, 6), x.to_sparse(layout=layout), edges)
+    results = layer(x.to_sparse(layout=layout), edges), layer(x, edges)
+    assert_close(*results)
+    assert_close(*(torch.autograd.grad(t.sin().sum(), [*layer.parameters()]) for t in results))
+
+
+@convs
+def test_dropout_acts_in_training_alone(conv):
+    inputs = torch.randn(9, 5).double(), torch.randint(9, (2, 30))
+    plain, dropping = shaken(conv(5, 6), *inputs), conv(5, 6, dropout=0.5).double()
+    dropping.load_state_dict(plain.state_dict())
+    assert not torch.allclose(dropping(*inputs), plain(*inputs), atol=1e-3)
+    assert_close(dropping.eval()(*inputs), plain(*inputs))
+
+
+@convs
+def test_one_label_a_class_is_not_learned_by_heart(conv):
+    """GCNConv gets 77% of the club right in this way."""
+    data, shares = KarateClub()[0], []
+    for _ in range(3):
+        first, second, train = conv(34, 32), conv(32, 4), data.train_mask
+        optimizer = torch.optim.Adam([*first.parameters(), *second.parameters()], lr=0.01)
+        for _ in range(50):
+            optimizer.zero_grad()
+            logits = second(first(data.x, data.edge_index).relu(), data.edge_index)
+            torch.nn.functional.cross_entropy(logits[train], data.y[train]).backward()
+            optimizer.step()
+        shares.append((logits.argmax(1) == data.y)[~train].float().mean())
+    assert sum(shares) / 3 > 0.7

@@ -70,6 +70,16 @@ def test_a_stored_estimator_predicts_what_it_did(version):
 
 
 @pytest.mark.filterwarnings("ignore:Trying to unpickle")
+def test_stored_class_names_tags_and_numbers_predict_what_they_did():
+    with gzip.open(FOLDER / "other-targets-6.pickle.gz") as file:
+        stored = pickle.load(file)
+    assert len(stored) == 3
+    for model, method, rows, answers, transduction in stored:
+        np.testing.assert_allclose(getattr(model, method)(rows), answers, atol=1e-4)
+        np.testing.assert_array_equal(model.transduction_, transduction)
+
+
+@pytest.mark.filterwarnings("ignore:Trying to unpickle")
 def test_an_estimator_stored_in_the_middle_of_the_loop_goes_on():
     for model, _, _, labels in estimators(3):
         given = np.flatnonzero(np.isfinite(model.label_quality_))

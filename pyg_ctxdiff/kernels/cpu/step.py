@@ -27,6 +27,8 @@ from pyg_ctxdiff.kernels.protocol import CAP, LOWEST_LOGIT, Width
 from pyg_ctxdiff.kernels.rows import Rows
 
 _NODES = 16
+# Each entry's s, u · d and two weights. Then its q, 2 scale q u · d, ψ, and share.
+_S, _ALONG, _W_IN, _W_OUT, _Q, _SLOPE, _PSI, _SHARE = range(8)
 
 
 class Measure(NamedTuple):
@@ -227,7 +229,6 @@ def _backward(
     u = w_ij pull_i − w_ji pull_j. `counts` say whether each of the two edges is there."""
     (ptr, col, edge, reverse), (unit, scale, cap, below, through) = lists, measure
     inward, outward, relative = x.dtype.type(counts[0]), x.dtype.type(counts[1]), len(spread) > 0
-    # Each entry's s, u · d and two weights. Then its q, 2 scale q u · d, ψ, and share.
     kept = np.zeros((8, _most_entries(ptr, start, stop)), x.dtype)
     for first in range(start, stop, _NODES):
         last, base = min(first + _NODES, stop), ptr[first]
@@ -239,26 +240,30 @@ def _backward(
                     d = (load(x, i, c) - load(x, j, c)) * unit
                     s = s + d * d
                     along = along + (load(pull, i, c) * w_in - load(pull, j, c) * w_out) * d
-                kept[0, k], kept[1, k], kept[2, k], kept[3, k] = total(s), total(along), w_in, w_out
+                kept[_S, k], kept[_ALONG, k] = total(s), total(along)
+                kept[_W_IN, k], kept[_W_OUT, k] = w_in, w_out
         for k in range(0, ptr[last] - base, WIDTH):
-            s = load(kept, 0, k)
+            s = load(kept, _S, k)
             q = gaussian(s, scale)
-            slope = if_greater(s * scale, LOWEST_LOGIT, q * load(kept, 1, k) * scale, 0)
-            store(kept, 4, k, q)
-            store(kept, 5, k, slope * 2)
+            slope = if_greater(s * scale, LOWEST_LOGIT, q * load(kept, _ALONG, k) * scale, 0)
+            store(kept, _Q, k, q)
+            store(kept, _SLOPE, k, slope * 2)
             if relative:
                 root = sqrt(sqrt(s))
                 moved = if_greater(s, 0, root * through / s, 0)
-                store(kept, 6, k, if_greater(s, cap, moved, moved + below))
-                store(kept, 7, k, slope * s)
+                store(kept, _PSI, k, if_greater(s, cap, moved, moved + below))
+                store(kept, _SHARE, k, slope * s)
         for i in range(first, last):
             for c in range(0, x.shape[1], WIDTH):
                 acc = wider = zeros(x)
                 own, own_pull = load(x, i, c), load(pull, i, c)
                 for p in range(ptr[i], ptr[i + 1]):
                     k, d = p - base, (own - load(x, col[p], c)) * unit
-                    u = own_pull * kept[2, k] - load(pull, col[p], c) * kept[3, k]
-                    acc, wider = acc + (u * kept[4, k] + d * kept[5, k]), wider + d * kept[6, k]
+                    u = own_pull * kept[_W_IN, k] - load(pull, col[p], c) * kept[_W_OUT, k]
+                    acc, wider = (
+                        acc + (u * kept[_Q, k] + d * kept[_SLOPE, k]),
+                        wider + d * kept[_PSI, k],
+                    )
                 store(out, i, c, load(out, i, c) - acc)
                 if relative:
                     store(spread, i, c, load(spread, i, c) + wider)
@@ -266,5 +271,5 @@ def _backward(
             for i in range(first, last):
                 share = 0.0
                 for p in range(ptr[i], ptr[i + 1]):
-                    share += kept[7, p - base]
+                    share += kept[_SHARE, p - base]
                 shares[i] += share

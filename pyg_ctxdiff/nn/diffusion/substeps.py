@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from pyg_ctxdiff._checks import require_range
+from pyg_ctxdiff._foreign import is_exported
 
 MAX_SUBSTEPS = 10_000
 _SLACK = 1e-5  # Rounding must not turn a step of exactly 1 into two.
@@ -16,6 +17,11 @@ def plan_substeps(rate: Tensor, conductance: Tensor, batch: Tensor | None) -> li
     the same number of substeps, and then rest while other graphs go on.
     """
     need = (rate * conductance).detach() - _SLACK
+    if is_exported():
+        raise ValueError(
+            "an exported model cannot split a step that overshoots; use a 'step_size' of at most "
+            "1, and the plain or smooth diffusivity or none"
+        )
     if torch.compiler.is_compiling():
         message = "a step would overshoot, and torch.compile cannot split it; lower 'step_size'"
         return [rate * (require_range(1 - need, 0, message) >= 0)]

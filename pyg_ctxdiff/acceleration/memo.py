@@ -10,26 +10,26 @@ from torch import Tensor
 from pyg_ctxdiff.graph.adjacency import Graph, prepare_for
 
 _MOST_TENSORS = 32  # So that a data set in memory does not grow by a sorted copy of every graph.
-_kept: dict[int, "Kept"] = {}
+_memos: dict[int, "Memo"] = {}
 
 
-class Kept:
+class Memo:
     """The values are compared at each use, since a change through NumPy leaves no other trace."""
 
     def __init__(self, edge_index: Tensor) -> None:
         key, self._found = id(edge_index), {}  # type: ignore[var-annotated]
-        self._owner = weakref.ref(edge_index, lambda _, kept=_kept: kept.pop(key, None))  # type: ignore[misc]
+        self._owner = weakref.ref(edge_index, lambda _, memos=_memos: memos.pop(key, None))  # type: ignore[misc]
         self.edges: Tensor = self.get("edges", lambda: as_plain(edge_index).clone())
 
     @staticmethod
-    def of(edge_index: Tensor) -> "Kept":
-        kept = _kept.pop(id(edge_index), None)
-        if kept is None or not _equal(kept.edges, as_plain(edge_index)):
-            kept = Kept(edge_index)
-        _kept[id(edge_index)] = kept
-        for oldest in list(_kept)[:-_MOST_TENSORS]:
-            _kept.pop(oldest, None)
-        return kept
+    def of(edge_index: Tensor) -> "Memo":
+        memo = _memos.pop(id(edge_index), None)
+        if memo is None or not _equal(memo.edges, as_plain(edge_index)):
+            memo = Memo(edge_index)
+        _memos[id(edge_index)] = memo
+        for oldest in list(_memos)[:-_MOST_TENSORS]:
+            _memos.pop(oldest, None)
+        return memo
 
     def get(self, name: Hashable, find: Callable[[], Any]) -> Any:
         if name not in self._found:
