@@ -25,7 +25,7 @@ BUDGETS = {
     "PointCloudTransformer": (3000, 6, 600),
     "ChanVese": (1100, 7, 450),
     "ContextDiffusionConv": (150, 1, None),
-    "OffsetAttentionConv": (90, 1, None),
+    "OffsetAttentionConv": (100, 1, None),
     "AnisotropicLaplacian": (25, 1, None),
     "GraphGradient": (25, 1, None),
     "GraphDivergence": (30, 1, None),

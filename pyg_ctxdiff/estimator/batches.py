@@ -60,14 +60,9 @@ def align(
     own = fit(X[given])  # A shift can make vectors look like a table.
     numbers, unit = own.in_one_unit(X, codes)
     reference, query = numbers[sample], numbers[_sample(~given, _SAMPLE_OF_QUERIES)]
-    found, nearest = _closest_points(as_tensor(reference, device), as_tensor(query, device))
-    known = codes[sample]
-    if not (
-        _repeats_the_spread(reference, known, query, known[nearest])
-        or _lands_within_classes(reference, known, query - found.cpu().numpy(), device)
-    ):
+    if (found := _shift(reference, codes[sample], query, device)) is None:
         return plain
-    shift = (found.cpu().numpy() * unit).astype(X.dtype)
+    shift = (found * unit).astype(X.dtype)
     metric = fit(moved := X - shift * ~given[:, None], may_be_table=isinstance(own, TableMetric))
     after = _mixing(points := metric(moved), given, device)
     if after > min(0.7, 0.2 + 3 * mixed):  # Otherwise the labels just clump.
@@ -101,6 +96,25 @@ def _nearest(points: np.ndarray, rows: np.ndarray, device: Any) -> np.ndarray:
 
 def _sample(mask: np.ndarray, most: int) -> np.ndarray:
     return np.flatnonzero(mask)[:: -(-mask.sum() // most)]
+
+
+def _shift(
+    reference: np.ndarray, codes: np.ndarray, query: np.ndarray, device: Any
+) -> np.ndarray | None:
+    """One after which the queries lie as the classes do, or None.
+
+    Amid much noise all queries close in on the same few references. The classes' means have none.
+    """
+    classes = np.unique(codes)
+    means = np.stack([reference[codes == code].mean(0) for code in classes])
+    for anchors, known in ((reference, codes), (means, classes)):
+        found, nearest = _closest_points(as_tensor(anchors, device), as_tensor(query, device))
+        shift = found.cpu().numpy()
+        if _repeats_the_spread(reference, codes, query, known[nearest]) or _lands_within_classes(
+            reference, codes, query - shift, device
+        ):
+            return shift
+    return None
 
 
 def _closest_points(reference: Tensor, query: Tensor) -> tuple[Tensor, np.ndarray]:

@@ -49,7 +49,8 @@ def edge_sqdist(a: Tensor, b: Tensor, graph: Graph) -> Tensor:
 def neighbor_max(x: Tensor, graph: Graph) -> Tensor:
     """out_i = max_j x_j in each channel, or 0 without an edge. Ties share the gradient evenly."""
     out = exchanged(_kernels().neighbor_max(_on_nodes("x", x, graph), *graph._csr), graph.halo)
-    return (out if x.dim() == 2 else out.view(x.shape)).to(x.dtype)
+    # The backward pass reads the result, which the caller may go on to change in place.
+    return out.view(x.shape).to(x.dtype, copy=out.requires_grad)
 
 
 def edge_score(

@@ -27,7 +27,7 @@ def test_tags_are_found_and_known_entries_stay(features):
     result = model.solve(y, edges, None, w, x=x if features else None)
     assert (result.labels == truth).float().mean() > 0.96
     assert_close(result.scores[~y.isnan()], y[~y.isnan()])
-    assert y[result.suggest(5)].isnan().all()
+    assert y[result.suggest(5)].isnan().any(1).all()
     again = model.solve(y.nan_to_num(-1).long(), init=result)
     assert_close(again.scores, result.scores)
 

@@ -260,10 +260,8 @@ def _backward(
                 for p in range(ptr[i], ptr[i + 1]):
                     k, d = p - base, (own - load(x, col[p], c)) * unit
                     u = own_pull * kept[_W_IN, k] - load(pull, col[p], c) * kept[_W_OUT, k]
-                    acc, wider = (
-                        acc + (u * kept[_Q, k] + d * kept[_SLOPE, k]),
-                        wider + d * kept[_PSI, k],
-                    )
+                    acc = acc + (u * kept[_Q, k] + d * kept[_SLOPE, k])
+                    wider = wider + d * kept[_PSI, k]
                 store(out, i, c, load(out, i, c) - acc)
                 if relative:
                     store(spread, i, c, load(spread, i, c) + wider)
