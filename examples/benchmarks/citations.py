@@ -5,10 +5,10 @@ import sys
 import warnings
 from functools import partial
 from itertools import product
-from pathlib import Path
 
 import common
 import torch
+from recipes.citations import BagOfWordsMLP, Net, similarity, train
 from torch.nn.functional import normalize
 from torch_geometric.nn import APPNP
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
@@ -16,9 +16,6 @@ from torch_geometric.utils import remove_self_loops, to_undirected
 
 from pyg_ctxdiff.graph import prepare
 from pyg_ctxdiff.nn import ContextDiffusion, PlainDiffusivity
-
-sys.path.append(str(Path(__file__).parents[1]))
-from classify_citations import BagOfWordsMLP, Net, similarity, train
 
 
 class PageRank(torch.nn.Module):

@@ -1,17 +1,13 @@
 """ModelNet10 with radius attention, dense attention and TMD, on clean and on damaged clouds."""
 
 import statistics
-import sys
-from pathlib import Path
 
 import common
 import torch
+from recipes.clouds import accuracy, fit, load
 from torch_geometric.data import Data
 
 from pyg_ctxdiff.models import PointCloudTransformer
-
-sys.path.append(str(Path(__file__).parents[1]))
-from classify_clouds import accuracy, fit, load
 
 VARIANTS = {"radius": {}, "dense": {"radius": None}, "tmd": {"mixer": "tmd"}}
 
@@ -32,7 +28,7 @@ def main():
     args = parser.parse_args()
 
     torch.manual_seed(0)
-    training, test = load(str(args.data / "modelnet10_512.npz"))
+    training, test = load(args.data / "modelnet10_512.npz")
     tests = {
         "Clean": test,
         "Jitter 0.03": damage(test, 0.03),

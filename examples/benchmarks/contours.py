@@ -1,18 +1,14 @@
 """DeepActiveContour on horses and huts, against its own encoder and without each of its parts."""
 
 import statistics
-import sys
 import time
-from pathlib import Path
 
 import common
 import torch
+from recipes.contours import distort, fit, load, scores, share
 
 from pyg_ctxdiff.models import DeepActiveContour
 from pyg_ctxdiff.nn import LevelSetStep
-
-sys.path.append(str(Path(__file__).parents[1]))
-from learn_contours import distort, fit, load, scores, share
 
 VARIANTS = {
     "default": {},

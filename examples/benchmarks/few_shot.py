@@ -5,19 +5,16 @@ import sys
 import warnings
 from functools import partial
 from itertools import product
-from pathlib import Path
 
 import common
 import torch
+from recipes.few_shot import Encoder, accuracy, fit, load, prototype_logits
 from torch.nn.functional import normalize, one_hot
 from torch_geometric.loader import DataLoader
 
 from pyg_ctxdiff.episodes import Episodes
 from pyg_ctxdiff.models import ContextLabelPropagation, FewShotEGNN
 from pyg_ctxdiff.nn import KNNAffinity
-
-sys.path.append(str(Path(__file__).parents[1]))
-from learn_few_shot import Encoder, accuracy, fit, load, prototype_logits
 
 # Way, queries a class, and the Dirichlet concentration of uneven counts
 SETTINGS = [(5, 1, 2), (5, 5, 2), (5, 15, 2), (20, 5, 2), (20, 15, 2), (20, 15, None)]

@@ -1,0 +1,1 @@
+"""The training recipes behind the published figures: data, augmentation and schedules."""
