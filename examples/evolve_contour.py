@@ -19,12 +19,13 @@ def main():
     parser.add_argument(
         "--window", type=float, help="for uneven light: twice the objects' width, 100 for the coins"
     )
+    parser.add_argument("--device", default="cpu")
     parser.add_argument("--out", type=Path, default="contour.png")
     args = parser.parse_args()
 
     image = skimage.data.coins() if args.image is None else plt.imread(args.image)
     image = skimage.color.rgba2rgb(image) if image.shape[2:] == (4,) else image
-    data = from_image(image, channel_axis=-1 if image.ndim == 3 else None)
+    data = from_image(image, channel_axis=-1 if image.ndim == 3 else None).to(args.device)
     window = 100 if args.image is None and args.window is None else args.window
     options = {"mu": args.mu, "geodesic": args.geodesic, "window": window}
     models = {f"{n} steps": ChanVese(num_steps=n, tol=0, **options) for n in (0, 80, 90)}
@@ -32,8 +33,8 @@ def main():
 
     figure, axes = plt.subplots(1, len(models), figsize=(13, 3), layout="constrained")
     for ax, (title, model) in zip(axes, models.items(), strict=True):
-        phi = to_image(data, model(data, args.init))
-        ax.imshow(to_image(data), cmap="gray")
+        phi = to_image(data, model(data, args.init)).cpu()
+        ax.imshow(to_image(data).cpu(), cmap="gray")
         ax.contour(phi, [0], colors="red", linewidths=0.7)
         ax.set(title=title, xticks=[], yticks=[])
     args.out.parent.mkdir(parents=True, exist_ok=True)

@@ -4,10 +4,10 @@ torchrun --standalone --nproc-per-node 2 examples/label_sharded.py
 """
 
 import argparse
+import os
 
 import torch
 import torch.distributed as dist
-from processes import join_processes
 from sklearn.datasets import load_digits
 
 from pyg_ctxdiff.distributed import Shard, ShardedLabelPropagation, knn_affinity, partition
@@ -26,7 +26,9 @@ def main():
     device = parser.parse_args().device
     if not dist.is_torchelastic_launched():
         parser.error("start this with torchrun")
-    join_processes(device)
+    if device == "cuda":
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    dist.init_process_group("nccl" if device == "cuda" else "gloo")
 
     x, given, truth = load_own_rows(device)
     edge_index, edge_weight = knn_affinity(x, k=10)

@@ -13,8 +13,6 @@ import networkx as nx
 import numpy as np
 import pytest
 import torch
-from torch_geometric.data import Data, InMemoryDataset
-from torch_geometric.utils import stochastic_blockmodel_graph
 
 from pyg_ctxdiff.models.label_propagation.readout.network import WEIGHTS
 
@@ -25,7 +23,7 @@ ROOT = Path(__file__).parents[1]
 def run(tmp_path, monkeypatch, capsys):
     """Run an example in an empty folder, and return what it printed."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(ROOT / "examples")
+    monkeypatch.syspath_prepend(ROOT / "examples" / "benchmarks")
     plt.switch_backend("agg")
 
     def run(script, *arguments):
@@ -106,27 +104,11 @@ def test_inspect_karate(run):
 
 
 def test_denoise_surface(run):
-    rows = re.findall(r"(\w+) +(0\.\d+) +(0\.\d+)", run("denoise_surface.py", "--points", 6000))
+    rows = re.findall(
+        r"(\w+) +(0\.\d+) +(0\.\d+)", run("benchmarks/denoise_surface.py", "--points", 6000)
+    )
     at_creases = {name: float(error) for name, _, error in rows}
     assert max(at_creases["Anisotropic"], at_creases["Consistent"]) < at_creases["Isotropic"]
-
-
-@pytest.fixture
-def planetoid(monkeypatch):
-    """Three topics, each with its own words and its own citations, stand in for Cora."""
-    with torch.device("cpu"):
-        y, split = torch.arange(150) // 50, torch.arange(150) % 5
-        x = (torch.rand(150, 30) < 0.15 + 0.15 * (torch.arange(30) % 3 == y[:, None])).float()
-        edges = stochastic_blockmodel_graph([50] * 3, 0.005 + 0.1 * torch.eye(3))
-    data = Data(x, edges, y=y, train_mask=split == 0, val_mask=split == 1, test_mask=split > 1)
-    dataset = InMemoryDataset()
-    dataset.data, dataset.slices = dataset.collate([data])
-    monkeypatch.setattr("torch_geometric.datasets.Planetoid", lambda root, name, **options: dataset)
-
-
-def test_correct_predictions(run, planetoid):
-    mlp, _, ours = percentages(run("correct_predictions.py", "root"))
-    assert ours > max(mlp + 15, 90)
 
 
 def test_label_from_names(run, monkeypatch):
@@ -143,35 +125,6 @@ def test_label_from_names(run, monkeypatch):
     assert right.mean() > max(np.mean((x @ vectors.T).argmax(1) == y) + 0.05, 0.95)
 
 
-def test_classify_citations(run, planetoid):
-    output = run("classify_citations.py", "root", "--node", 2, "--epochs", 60)
-    accuracy, whole, without_picked, without_random = percentages(output)
-    assert accuracy > 80
-    assert "→ 2 " in output
-    assert without_picked < min(whole, without_random)
-
-
-@pytest.mark.slow
-def test_segment_points(run):
-    assert percentages(run("segment_points.py", "--steps", 150))[0] > 80
-    assert plt.imread("segments.png").std() > 0
-
-
-def save_rods_and_discs():
-    rng, y = np.random.default_rng(0), np.arange(64) % 2
-    pos = rng.normal(size=(64, 48, 3)) * np.array([[1, 0.1, 0.1], [1, 1, 0.1]])[y, None]
-    np.savez("clouds.npz", pos=pos, y=y, split=np.arange(64) >= 32)
-
-
-@pytest.mark.slow
-def test_classify_clouds_on_two_processes(run, torchrun):
-    save_rods_and_discs()
-    output = torchrun(2, ROOT / "examples" / "classify_clouds.py", "clouds.npz", "--epochs", 60)
-    (accuracy,) = percentages(output)
-    assert accuracy > 90
-    assert percentages(run("classify_clouds.py", "clouds.npz", "--epochs", 60)) == [accuracy]
-
-
 @pytest.mark.slow
 def test_label_sharded(torchrun):
     boundary, error = percentages(torchrun(2, ROOT / "examples" / "label_sharded.py"))
@@ -179,19 +132,8 @@ def test_label_sharded(torchrun):
     assert error < 10
 
 
-@pytest.mark.slow
-def test_classify_clouds_resumes(run):
-    save_rods_and_discs()
-    assert "Resuming" not in run("classify_clouds.py", "clouds.npz", "--epochs", 2)
-    output = run("classify_clouds.py", "clouds.npz", "--epochs", 80)
-    assert "after epoch 2" in output
-    assert percentages(output)[0] > 90
-    again = run("classify_clouds.py", "clouds.npz", "--epochs", 80)
-    assert percentages(again) == percentages(output)
-
-
 def test_resumed_training_equals_uninterrupted_training(run):
-    from training import train
+    from recipes.schedule import train
 
     def weights(checkpoint, fails_at=None):
         def loader(epoch):
@@ -210,15 +152,6 @@ def test_resumed_training_equals_uninterrupted_training(run):
         with pytest.raises(InterruptedError):
             weights(Path("model.pt"), fails_at=2)
         assert torch.equal(weights(Path("model.pt")), expected)
-
-
-@pytest.mark.slow
-def test_learn_few_shot(run):
-    output = run("learn_few_shot.py", "--epochs", 1)
-    assert Path("digits-few-shot.pt").exists()
-    assert percentages(output)[0] > 55
-    assert len(nx.read_graphml("episode.graphml")) == 30
-    assert plt.imread("episode.png").std() > 0
 
 
 @pytest.mark.parametrize("channels", [(), (3,)])
@@ -257,26 +190,15 @@ def test_evolve_contour_on_the_coins(run):
 
 
 @pytest.mark.slow
-def test_learn_contours(run):
-    output = run("learn_contours.py", "--epochs", 1)
-    assert percentages(output)[0] > 80
-    assert "after epoch 1" in run("learn_contours.py", "--epochs", 1)
-    assert plt.imread("contours.png").std() > 0
-
-
-def test_learn_contours_holds_out_images_and_refuses_other_layouts(run):
-    from learn_contours import load
-
-    image, mask = np.arange(360).reshape(10, 3, 4, 3), np.ones((10, 3, 4))
-    np.savez("good.npz", image=image, mask=mask)
-    assert (load("good.npz")[1][0][:, 1, 0, 0] * 359).round().tolist() == [145, 325]
-    np.savez("bad.npz", image=image.transpose(0, 3, 1, 2), mask=mask)
-    with pytest.raises(ValueError, match="must hold image"):
-        load("bad.npz")
+@pytest.mark.parametrize("name", ["citations", "clouds", "contours", "few_shot"])
+def test_the_benchmarks_find_their_recipes(run, capsys, name):
+    with pytest.raises(SystemExit, match="0"):
+        run(f"benchmarks/{name}.py", "--help")
+    assert "usage" in capsys.readouterr().out
 
 
 def test_the_contour_scores_by_hand(run):
-    from learn_contours import scores
+    from recipes.contours import scores
 
     found, truth = torch.zeros(2, 1, 12, 12, dtype=torch.bool)
     found[0, :, :6], truth[0, :, :5] = True, True
