@@ -14,8 +14,8 @@ def diffusion(layer, x, edge_index, w):
         others = source[edge_index[0, into]]
         cosine = torch.cosine_similarity(layer.source_key(others), layer.target_key(own)[None])
         wq = w[into] * ((2 * cosine - 2) / layer.log_sigma.exp() ** 2).exp()
-        loop = layer.neighbor(own) if len(own) == source.size(1) else 0
-        mean = (loop + wq @ layer.neighbor(others)) / (1 + wq.sum())
+        s, loop = (0.25, layer.neighbor(own)) if len(own) == source.size(1) else (1, 0)
+        mean = (s * loop + wq @ layer.neighbor(others)) / (s + wq.sum())
         rows.append(layer.own(own) / (1 + w[into].sum()).sqrt() + mean)
     return torch.stack(rows)
 

@@ -18,7 +18,7 @@ from pyg_ctxdiff.estimator import (
     LabeledKFold,
     neighbors,
 )
-from pyg_ctxdiff.estimator.numbers.process import Process, _fit_kernel
+from pyg_ctxdiff.estimator.numbers.process import _USUAL, Process, _fit_kernel
 from pyg_ctxdiff.estimator.numbers.trees import Trees
 
 RNG = np.random.default_rng(0)
@@ -260,7 +260,7 @@ def test_the_process_is_scikit_learns_and_leaves_a_label_out():
     x = RNG.normal(size=(30, 3))
     y, ones = np.sin(x[:, 0]) + 0.1 * RNG.normal(size=30), np.ones(30)
     process, left_out = Process.fit(x, y, ones, True)
-    slopes, rates, height, noise = _fit_kernel(x, y, ones, True)
+    (slopes, rates, height, noise), _ = _fit_kernel(x, y, ones, True, _USUAL)
     assert rates.argmax() == 0
     gram = DotProduct(1)(x * slopes) + height * Matern(1 / rates, nu=1.5)(x)
     noisy = gram + noise * np.eye(30)
@@ -268,6 +268,14 @@ def test_the_process_is_scikit_learns_and_leaves_a_label_out():
     assert left_out[0] == pytest.approx(
         gram[0, 1:] @ np.linalg.solve(noisy[1:, 1:], y[1:]), abs=1e-3
     )
+
+
+def test_a_number_in_the_small_differences_of_spectra():
+    rng, waves = np.random.default_rng(0), np.linspace(0, 1, 60)
+    level, y = rng.normal(size=(2, 200))
+    rows = level[:, None] + 0.03 * y[:, None] * np.sin(6 * waves) + rng.normal(0, 0.005, (200, 60))
+    found = ContextDiffusionRegressor().fit_predict(rows, hide(y, 20))
+    assert np.std(found - y) < 0.25
 
 
 def test_the_stored_trees_are_scikit_learns():

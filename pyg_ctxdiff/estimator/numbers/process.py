@@ -1,5 +1,6 @@
 """A Gaussian process, whose kernel is fitted to the labels (Rasmussen and Williams, 2006)."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,11 @@ _STEPS, _BLOCK = 40, 4096
 # The logarithms of the slope, the curved part's variance, the noise's, and the inverse length:
 # their means before any label, and their deviations. Each column's slope and rate differ a little.
 _USUAL, _VAGUE = np.log([0.8, 0.25, 0.15, 0.55]), np.array([0.75, 1.3, 1.7, 0.7])
+# In spectra, the number lies in slight differences between columns that rise and fall together.
+_STEEP, _RARITY = (
+    np.log([16, 0.05, 0.1, 0.55]),
+    1.5,
+)  # Their means, and minus the log of their odds.
 _COLUMNS_DIFFER, _PARTS_DIFFER = 0.4, 0.3
 
 
@@ -45,7 +51,9 @@ class Process(NamedTuple):
             by_column: Whether the columns may matter to different degrees.
         """
         first = slice(_FOR_THE_KERNEL)
-        *kernel, noise = _fit_kernel(x[first], y[first], copies[first], by_column)
+        fit = partial(_fit_kernel, x[first], y[first], copies[first], by_column)
+        (usual, cost), (steep, other) = fit(_USUAL), fit(_STEEP)
+        *kernel, noise = usual if cost < other + _RARITY else steep
         process = Process(x[:_ANCHORS], *kernel, np.empty(0))  # type: ignore[call-arg, arg-type]
         # With more labels than anchors, this is the subset of regressors.
         gram, used = process._kernel(process.anchors), slice(_MOST_LABELS)
@@ -77,13 +85,13 @@ def _kernel(
 
 
 def _fit_kernel(
-    x: np.ndarray, y: np.ndarray, copies: np.ndarray, by_column: bool
-) -> tuple[np.ndarray, np.ndarray, float, float]:
-    """The likeliest slopes, rates, height and noise."""
+    x: np.ndarray, y: np.ndarray, copies: np.ndarray, by_column: bool, means: np.ndarray
+) -> tuple[tuple[np.ndarray, np.ndarray, float, float], float]:
+    """The likeliest slopes, rates, height and noise, and minus the logarithm of their posterior."""
 
     def unpack(free: np.ndarray) -> tuple[np.ndarray, np.ndarray, float, float]:
         """From numbers that are standard normal before any label."""
-        slope, height, noise, rate = np.exp(_USUAL + _VAGUE * free[:4])
+        slope, height, noise, rate = np.exp(means + _VAGUE * free[:4])
         both, apart = free[4:].reshape(2, -1) * [[_COLUMNS_DIFFER], [_PARTS_DIFFER]]
         return slope * np.exp(both + apart), rate * np.exp(both - apart), height, noise + 1e-6
 
@@ -106,6 +114,5 @@ def _fit_kernel(
 
     start = np.zeros(4 + 2 * (x.shape[1] if by_column else 1))
     bounds, options = [(-8, 8)] * len(start), {"maxfun": _STEPS, "ftol": 1e-6}
-    return unpack(
-        minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
-    )
+    best = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    return unpack(best.x), best.fun

@@ -16,13 +16,14 @@ from pyg_ctxdiff.nn.numerics import gaussian, unit_rows
 from pyg_ctxdiff.nn.sizes import check_dropout, check_widths, is_lazy, no_rows, project
 
 _KEY_CHANNELS = 16
+_LOOP = 0.25  # About the q of a typical edge. At 1, a node's own features would drown the others.
 
 
 class ContextDiffusionConv(VersionedDefaults, FusedMessagePassing):
     r"""A convolution that learns which edges to close, and keeps a node's own features apart:
 
     .. math:: x'_i = \frac{W_o x_i + b}{\sqrt{1 + d_i}}
-        + \frac{W_n x_i + \sum_j w_{ij} q_{ij} W_n x_j}{1 + \sum_j w_{ij} q_{ij}}, \qquad
+        + \frac{s W_n x_i + \sum_j w_{ij} q_{ij} W_n x_j}{s + \sum_j w_{ij} q_{ij}}, \qquad
         q_{ij} = \exp(-\|a(x_i) - c(x_j)\|^2 / \sigma^2),
 
     where :math:`d_i = \sum_j w_{ij}`, and a and c are linear maps to 16 channels, scaled to length
@@ -30,9 +31,9 @@ class ContextDiffusionConv(VersionedDefaults, FusedMessagePassing):
     diffusivity, at any scale of `x`. σ is learned too, and :math:`W_o` starts at 0. The layer is
     ours, and stands in for `GCNConv` or `SAGEConv`.
 
-    A node counts as its own neighbour, with a weight of 1, unless sources and targets differ in
-    width. So edge weights should be about 1. It costs O(E C) time beside the linear maps, and
-    O(N C + E) memory.
+    A node counts as its own neighbour, with the weight s = ¼. If sources and targets differ in
+    width, a row of zeros with weight 1 takes its place. So edge weights should be about 1. It costs
+    O(E C) time beside the linear maps, and O(N C + E) memory.
 
     Args:
         in_channels: The width of `x`, or a pair: that of the sources and of the targets. With -1,
@@ -102,12 +103,12 @@ class ContextDiffusionConv(VersionedDefaults, FusedMessagePassing):
         q = gaussian(self.edge_updater(graph, a=a, c=c), widen(self.log_sigma).exp())
         weight = dropout(w * q, self.dropout, self.training)
         total = self.propagate(graph, value=value, weight=weight)
+        loop = 1.0
         if self._defaults > 1 and source.size(1) == target.size(1):
-            total = total + (
-                value if source is target else project(self.neighbor, "x", target, graph.num_nodes)
-            )
+            mine = value if source is target else project(self.neighbor, "x", target, len(value))
+            total, loop = total.add(mine, alpha=_LOOP), _LOOP
         out = own * (1 + ops.edge_sum(w, graph)).rsqrt()[:, None]
-        out = torch.addcdiv(out, total, 1 + ops.edge_sum(weight, graph)[:, None])
+        out = torch.addcdiv(out, total, loop + ops.edge_sum(weight, graph)[:, None])
         out = out[: target.size(0)].to(target.dtype)
         return (out, q.to(out.dtype)) if return_diffusivity else out
 
