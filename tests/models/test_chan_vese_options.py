@@ -145,6 +145,14 @@ def test_a_disc_in_one_slice_of_a_noisy_volume(radius, spacing):
     assert iou(predict(noisy(truth, 0.2), spacing=spacing) > 0, truth) > 0.97
 
 
+@pytest.mark.parametrize("size", [(36, 40, 44), (50, 60)])
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_a_plate_or_a_line_across_any_axis(size, axis):
+    truth = torch.zeros(size, dtype=torch.bool)
+    truth.movedim(axis, 0)[(15, *[slice(3, 33)] * (len(size) - 1))] = True
+    assert iou(predict(noisy(truth, 0.2)) > 0, truth) > 0.85
+
+
 def test_specks_in_a_volume_are_no_sheet():
     specks, model = torch.rand(8, 1, 8, 24, 24) < 0.05, ChanVese()
     assert_close(model(specks), model(specks, spacing=(1, 1, 1)))

@@ -4,6 +4,7 @@ from dataclasses import replace
 from itertools import compress
 from typing import Any
 
+import numpy as np
 import torch
 from numpy import ndarray
 from torch import Tensor
@@ -11,7 +12,7 @@ from torch.nn import Module
 from torch_geometric.data import Data
 
 from pyg_ctxdiff._checks import check_choice, check_count, check_positive, check_size
-from pyg_ctxdiff._waits import fetch
+from pyg_ctxdiff._waits import fetch, send
 from pyg_ctxdiff.exceptions import ConvergenceWarning, warn
 from pyg_ctxdiff.graph.grid import check_spacing
 from pyg_ctxdiff.models.contour.extremes import screen
@@ -27,7 +28,7 @@ _EPS = 1e-4  # A sharp H, whose tails would otherwise drown a small object's mea
 _MAX_REGIONS = 64
 _FLOATS = (8, 4, 13)  # Held at the peak for each pixel, and for each of its channels and regions.
 _MIN_WINDOW = 4
-_THICK_SLICES = (4.0, 1.0, 1.0)
+_ACROSS_A_SHEET = 4.0  # The spacing at which its faces cost little.
 
 
 class ChanVese(Module):
@@ -175,7 +176,7 @@ class ChanVese(Module):
             if isinstance(start, Tensor):
                 own = _check_contours(images.stack(start[None], numbers), stack, numbers)
             pixels, stack, _ = screen(pixels, stack, self.num_regions)
-            phi, unsettled = self._evolve(pixels, stack, own, spacing is None and len(steps) == 3)
+            phi, unsettled = self._evolve(pixels, stack, own, spacing is None)
             moving.extend(compress(numbers, unsettled.tolist()))
             return phi
 
@@ -194,10 +195,14 @@ class ChanVese(Module):
         if self.num_regions > 2 and start is None:
             order = _brightness(phi, contours.image, stack).argsort(dim=1, stable=True)
             phi = phi.take_along_dim(order, dim=1)
-        elif may_be_thick and self.tol and (lost := lost_sheets(phi, contours.guess, stack)).any():
-            thick = replace(stack[lost], spacing=_THICK_SLICES)
-            found, unsettled[fetch(lost)[0]] = self._evolve(image[lost], thick, start)
-            phi = phi.index_put((lost,), found)
+        elif may_be_thick and self.tol:
+            across = fetch(lost_sheets(phi, contours.guess, stack))[0]
+            for axis in np.unique(across[across >= 0]):
+                rows = send((across == axis).nonzero()[0], phi.device)
+                spacing = (_ACROSS_A_SHEET if a == axis else 1.0 for a in range(len(stack.size)))
+                thick = replace(stack[rows], spacing=tuple(spacing))
+                found, unsettled[across == axis] = self._evolve(image[rows], thick, start)
+                phi = phi.index_copy(0, rows, found)
         return phi, unsettled
 
     def _pose(self, image: Tensor, stack: Stack, start: Tensor | str | None) -> Contours:

@@ -72,15 +72,17 @@ def converge(
 
 
 def lost_sheets(phi: Tensor, guess: Tensor, stack: Stack) -> Tensor:
-    """Which volumes lost a tenth of a start that is flat and at most two slices thick.
+    """For each image, the axis across a thin, flat start of which it lost a tenth, or else −1.
 
-    In cubic voxels, the two faces of such a sheet cost more than it gains. Noise is not flat.
+    The two faces of such a sheet or line cost more than it gains. Noise faces all ways alike,
+    up to chance.
     """
-    across, down, along = (
-        stack.pairs(axis).sum(torch.ne(*ends(guess, axis))) for axis in stack.axes()
-    )
-    volume, lost = stack.sum(guess), stack.sum(guess & (phi[:, :1] <= 0))
-    return ((10 * lost > volume) & (across > down + along) & (across >= volume)).flatten()
+    faces = [stack.pairs(axis).keep(torch.ne(*ends(guess, axis))) for axis in stack.axes()]
+    ranked, axes = torch.stack([face.flatten(1).sum(1) for face in faces]).sort(0, descending=True)
+    volume, lost = (stack.sum(part).flatten() for part in (guess, guess & (phi[:, :1] <= 0)))
+    excess = ranked[0] - ranked[1]
+    is_sheet = (10 * lost > volume) & (3 * excess > 2 * volume) & (excess**2 > 25 * ranked[0])
+    return axes[0].where(is_sheet, -1)
 
 
 @torch.no_grad()
