@@ -55,7 +55,9 @@ def test_label_in_rounds(run):
 
 
 @pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
+    "page",
+    [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))],
+    ids=lambda page: page.relative_to(ROOT).as_posix().removeprefix("docs/"),
 )
 def test_the_docs_run_and_their_links_resolve(page, run, capsys):
     text = page.read_text(encoding="utf-8")
