@@ -1,4 +1,4 @@
-"""The equations of docs/contours.md, written densely and without any of the library's code."""
+"""The level-set step and ChanVese, written densely and without any of the library's code."""
 
 import math
 from functools import reduce

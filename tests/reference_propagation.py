@@ -1,4 +1,4 @@
-"""The flow of docs/method.md on a connected graph, with dense float64 matrices."""
+"""The flow of label propagation on a connected graph, with dense float64 matrices."""
 
 import networkx as nx
 import numpy as np
