@@ -51,6 +51,19 @@ def exact_scribbles(**options):
     return model
 
 
+def _scribbles(name, equation, **options):
+    return Case(
+        f"ScribbleSegmentation-{name}",
+        partial(exact_scribbles, **options),
+        "x grid_shape markers",
+        equation,
+        static=False,
+        differentiable=False,
+        image=True,
+        run=lambda module, data, markers: module.predict_proba(data, markers),
+    )
+
+
 def _diffusion(name, q, **options):
     return Case(
         f"ContextDiffusion-{name}",
@@ -333,16 +346,8 @@ CASES = [
         constants="grid_shape",
         image=True,
     ),
-    Case(
-        "ScribbleSegmentation",
-        exact_scribbles,
-        "x grid_shape markers",
-        reference_scribbles.scribbles,
-        static=False,
-        differentiable=False,
-        image=True,
-        run=lambda module, data, markers: module.solve(data, markers).scores,
-    ),
+    _scribbles("flow", reference_scribbles.scribbles, appearance=1),
+    _scribbles("read-out", None),
     _deep_contour("maps"),
     _deep_contour("constants", weight_maps=False, color_encoder=True),
 ]

@@ -1,4 +1,4 @@
-"""The method of docs/scribbles.md, with direct solves and none of the library's code."""
+"""The flow of ScribbleSegmentation, with direct solves and none of the library's code."""
 
 import numpy as np
 import torch

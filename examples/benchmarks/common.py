@@ -26,7 +26,7 @@ IMAGE_SETS = ("usps", "mnist_10k", "fashion_mnist_10k", "digits")
 def parser(description):
     """A parser with the folder that holds the data sets."""
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("data", type=Path, help="the folder that docs/benchmarks.md describes")
+    parser.add_argument("data", type=Path, help="the folder that docs/benchmarks/data.md describes")
     return parser
 
 

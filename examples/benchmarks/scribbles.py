@@ -1,37 +1,38 @@
 """ScribbleSegmentation against scikit-image's random walker and its trainable segmentation.
 
 A stroke is the straight line between two random pixels of a region's interior, cut where it leaves
-the interior. The peers get their best setting for each row, chosen on other strokes.
+the interior. The peers get their best setting for each row, chosen on other strokes. A frame
+and a core leave no others, so there the peers are tuned on marks that they are scored on.
 """
 
 import multiprocessing
 import warnings
 from functools import partial
-from itertools import product
+from itertools import permutations, product
 from time import perf_counter
 
 import common
 import numpy as np
 import skimage
 import torch
-from scipy import ndimage
 from sklearn.ensemble import RandomForestClassifier
+from strokes import marks, shapes
 
 from pyg_ctxdiff.models import ScribbleSegmentation
 
 WALKER = {"beta": (30, 130, 500, 2000, 8000, 30_000, 130_000, 500_000), "sigma": (0, 1)}
 FOREST = {"sigma_max": (2, 4, 16)}
+FRAME = "a frame and a core"
 
 
 def stroke(region, rng):
-    depth = ndimage.distance_transform_edt(region)
-    interior = depth > min(2, depth.max() / 2)
-    line = np.array(skimage.draw.line_nd(*rng.choice(np.argwhere(interior), 2), endpoint=True))
-    return tuple(line[:, : interior[tuple(line)].cumprod().sum()])
+    return marks.line(rng, marks.interior(region))
 
 
 def scribble(objects, counts, rng):
     """2 on the objects and 1 around them. With no count for the objects, each has a stroke."""
+    if counts == FRAME:
+        return marks.frame_and_core(objects, np.int64(objects > 0))
     markers = np.zeros(objects.shape, int)
     for _ in range(counts[1]):
         markers[stroke(objects == 0, rng)] = 1
@@ -45,11 +46,16 @@ def ids(objects):
     return np.unique(objects[objects > 0])
 
 
+def as_batch(image):
+    return torch.from_numpy(image).movedim(-1, 0)[None]
+
+
 def ours(image, markers):
-    return ScribbleSegmentation()(torch.from_numpy(image).movedim(-1, 0)[None], markers)[0].numpy()
+    return ScribbleSegmentation()(as_batch(image), markers)[0].numpy()
 
 
-def walker(image, markers, beta, sigma=0, mode="bf"):
+def walker(image, markers, beta, sigma=0, mode=None):
+    mode = mode or ("bf" if markers.ndim == 2 else "cg_mg")
     image = skimage.filters.gaussian(image, sigma, channel_axis=-1) if sigma else image
     return skimage.segmentation.random_walker(image, markers, beta, mode, channel_axis=-1)
 
@@ -90,22 +96,55 @@ def micrograph(folder, image, mask, part=...):
     return np.float32((image - image.min()) / np.ptp(image))[..., None], mask
 
 
-def accuracy(folder):
-    colony = np.s_[-1, 220:520, 90:390]
-    sets = {
-        "horses": photographs(folder, "weizmann_horses", "mask", skip=[293]),
-        "huts": photographs(folder, "bing_huts", "mask_single"),
-        "nuclei": [micrograph(folder, "img2d", "mask2d")] * 5,
-        "bacteria": [micrograph(folder, "trpL_150310-11_img", "trpL_150310-11_mask", colony)] * 5,
+def mosaics():
+    """Two of scikit-image's textures, of equal mean and deviation, in random blobs."""
+    textures = [getattr(skimage.data, name)()[::2, ::2] for name in ("brick", "grass", "gravel")]
+    textures, rng = [(t - t.mean()) / t.std() for t in textures], np.random.default_rng(0)
+    for first, second in permutations(textures, 2):
+        inside = shapes.field(rng, first.shape, 120) > 0.4
+        image = np.where(inside, first, second)
+        yield np.float32((image - image.min()) / np.ptp(image))[..., None], np.int64(inside)
+
+
+def sets(folder):
+    """Each set's images, how many of them tune the peers, and the ways to mark them."""
+    cells, few, many = partial(micrograph, folder), [(1, 2), (3, 5)], [(3, 5), (None, 30), FRAME]
+    colony, field = np.s_[-1, 220:520, 90:390], np.s_[-1, 150:550, 350:750]
+    return {
+        "horses": (photographs(folder, "weizmann_horses", "mask", [293]), 24, [*few, FRAME]),
+        "huts": (photographs(folder, "bing_huts", "mask_single"), 24, [*few, FRAME]),
+        "nuclei": ([cells("img2d", "mask2d")] * 5, 2, many),
+        "bacteria": ([cells("trpL_150310-11_img", "trpL_150310-11_mask", colony)] * 5, 2, many),
+        "hela": ([cells("Fluo_Hela_02_img", "Fluo_Hela_02_ERR_SEG", field)] * 5, 2, many),
+        "volume": ([cells("img3d", "mask3d")] * 5, 2, many),
+        "textures": (list(mosaics()), 3, few),
     }
-    common.header("Set", "Strokes", "Ours", "random_walker", "Setting", "Random forest", "Setting")
-    for name, pairs in sets.items():
-        many = name in ("nuclei", "bacteria")
-        for counts in [(3, 5), (None, 30)] if many else [(1, 2), (3, 5)]:
-            trial, cases = draw(pairs[: 2 if many else 24], counts, 1000), draw(pairs, counts, 0)
+
+
+def calibration_error(cases):
+    """Between the top probability and the share that is right, over ten bins of unmarked pixels."""
+    tops, rights = [], []
+    for image, markers, objects in cases:
+        p = ScribbleSegmentation().predict_proba(as_batch(image), markers)[0].numpy()
+        tops.append(p.max(0)[markers == 0])
+        rights.append((p.argmax(0) == (objects > 0))[markers == 0])
+    top, right = np.concatenate(tops), np.concatenate(rights)
+    return (
+        100 * np.abs(np.bincount((10 * top).astype(int).clip(max=9), top - right)).sum() / len(top)
+    )
+
+
+def accuracy(folder, names):
+    columns = "Ours", "Calibration", "random_walker", "Setting", "Random forest", "Setting"
+    common.header("Set", "Strokes", *columns)
+    for name, (pairs, tuning, ways) in sets(folder).items():
+        for counts in ways if name in (names or [name]) else ():
+            trial, cases = draw(pairs[:tuning], counts, 1000), draw(pairs, counts, 0)
+            if counts == FRAME and pairs[0] is pairs[-1]:  # These marks are the same in each draw.
+                trial, cases = trial[:1], cases[:1]
             peers = tuned(walker, WALKER, trial), tuned(forest, FOREST, trial)
             cells = [cell for peer in peers for cell in (mean_iou(peer, cases), peer.keywords)]
-            common.row(name, counts, mean_iou(ours, cases), *cells)
+            common.row(name, counts, mean_iou(ours, cases), calibration_error(cases), *cells)
 
 
 def ball(side, ndim):
@@ -136,7 +175,7 @@ def speed(folder):
             common.row(name, method, iou(labels, objects), taken, taken / time)
 
     image, markers, objects = nuclei
-    solve = partial(ScribbleSegmentation().solve, torch.from_numpy(image).movedim(-1, 0)[None])
+    solve = partial(ScribbleSegmentation().solve, as_batch(image))
     first = solve(markers)
     markers[stroke(objects == 0, np.random.default_rng(1))] = 1
     cold, warm = (common.seconds(partial(solve, markers, init=init)) for init in (None, first))
@@ -164,10 +203,11 @@ def growth():
 if __name__ == "__main__":
     parser = common.parser(__doc__)
     parser.add_argument("part", choices=["accuracy", "speed"])
+    parser.add_argument("--sets", nargs="+")
     args = parser.parse_args()
     warnings.filterwarnings("ignore", module="skimage")
     if args.part == "accuracy":
-        accuracy(args.data)
+        accuracy(args.data, args.sets)
     else:
         speed(args.data)
         growth()

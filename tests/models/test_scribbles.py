@@ -61,7 +61,7 @@ def segment(image, markers, spacing=None, **options):
 )
 @pytest.mark.parametrize("smallest", [10**4, 100])
 def test_equals_its_equations(size, channels, classes, spacing, appearance, smallest, monkeypatch):
-    monkeypatch.setitem(pyramid._SMALLEST, len(size), smallest)
+    monkeypatch.setitem(pyramid.SMALLEST, len(size), smallest)
     image, markers, _ = balls(size, channels, 0.4, classes)
     model = exact_scribbles(appearance=appearance)
     scores = model.solve(image[None], markers[None], spacing=spacing).scores[0]
@@ -73,14 +73,14 @@ def test_equals_its_equations(size, channels, classes, spacing, appearance, smal
 def test_equals_its_equations_with_extreme_pixels(spread):
     image, markers, _ = balls((23, 31), 2)
     image[0, 3:6, 4:7] = 500 + spread * torch.randn(3, 3)
-    scores = exact_scribbles().solve(image[None], markers[None]).scores[0]
+    scores = exact_scribbles(appearance=1).solve(image[None], markers[None]).scores[0]
     assert_close(scores, reference.segment(image, markers), atol=1e-6, rtol=0)
 
 
 def test_the_default_tolerances_give_the_exact_labels():
     image, markers, _ = balls((120, 110), 3, 0.5, 3)
     exact = reference.segment(image, markers).argmax(0) + 1
-    assert (segment(image.float(), markers) == exact).float().mean() > 0.995
+    assert (segment(image.float(), markers, appearance=1) == exact).float().mean() > 0.995
 
 
 def test_the_cell_from_two_strokes_beats_the_random_walker():
@@ -101,10 +101,11 @@ def test_noisy_regions(size, classes):
     assert min(iou(found == c, truth == c) for c in truth.unique()) > 0.95
 
 
-def test_colours_that_mislead_under_uneven_light_are_dropped():
+@pytest.mark.parametrize("appearance", [None, 1])
+def test_colours_that_mislead_under_uneven_light_are_dropped(appearance):
     _, markers, truth = balls((90, 90))
     image = (3.0 - truth) * torch.linspace(0.25, 1, 90) + 0.02 * torch.randn(1, 90, 90)
-    assert iou(segment(image, markers) == 1, truth == 1) > 0.95
+    assert iou(segment(image, markers, appearance=appearance) == 1, truth == 1) > 0.95
 
 
 def test_appearance_finds_the_objects_without_a_stroke():
@@ -112,7 +113,7 @@ def test_appearance_finds_the_objects_without_a_stroke():
     image[:, 10:30, 10:30] += 1
     image[:, 10:30, 60:80] += 1
     markers[20, 15:25], markers[:, 45] = 2, 1
-    for appearance, label in ((1, 2), (0, 1)):
+    for appearance, label in ((None, 2), (1, 2), (0, 1)):
         found = segment(image, markers, appearance=appearance)
         assert (found[12:28, 12:28] == 2).all()
         assert (found[12:28, 62:78] == label).all()
@@ -163,15 +164,17 @@ def test_marks_keep_their_values_and_scores_sum_to_one():
     assert (result.labels[0] == values[truth]).float().mean() > 0.97
 
 
-def test_a_batch_of_several_sizes_and_classes_equals_its_images_alone(monkeypatch):
-    monkeypatch.setitem(pyramid._SMALLEST, 2, 300)
+@pytest.mark.parametrize("appearance", [None, 1])
+def test_a_batch_of_several_sizes_and_classes_equals_its_images_alone(appearance, monkeypatch):
+    monkeypatch.setitem(pyramid.SMALLEST, 2, 300)
     scenes = [balls(size, 2, 0.4, k) for size, k in (((20, 30), 2), ((15, 12), 3), ((20, 30), 3))]
     batch = Batch.from_data_list([from_image(x, m, channel_axis=0) for x, m, _ in scenes])
-    result = exact_scribbles().solve(batch, batch.y)
+    model = exact_scribbles(appearance=appearance)
+    result = model.solve(batch, batch.y)
     for found, (x, m, _) in zip(
         to_image(batch, result.scores, channel_axis=0), scenes, strict=True
     ):
-        expected = reference.segment(x, m, smallest=300)
+        expected = model.predict_proba(x[None], m[None])[0]
         assert_close(found[: len(expected)], expected, atol=1e-6, rtol=0)
         assert found[len(expected) :].sum() < 1e-6
 
@@ -234,7 +237,7 @@ def test_bad_markers(change, message):
         ScribbleSegmentation()(torch.stack([image] * 2), change(torch.stack([markers] * 2)))
 
 
-@pytest.mark.parametrize("appearance", [0, 1])
+@pytest.mark.parametrize("appearance", [None, 0, 1])
 @pytest.mark.parametrize(("size", "frame"), [((40, 50), (3, 9, 0, 7)), ((8, 12, 14), (0, 5))])
 def test_leaving_out_a_frame_equals_cropping(size, frame, appearance):
     image, markers, _ = balls(size, 3, 0.5)
@@ -250,17 +253,19 @@ def test_leaving_out_a_frame_equals_cropping(size, frame, appearance):
         assert result.classes.tolist() == [1, 2]
 
 
-def test_pixels_that_are_left_out_affect_nothing(monkeypatch):
-    monkeypatch.setitem(pyramid._SMALLEST, 2, 300)
+@pytest.mark.parametrize("appearance", [None, 1])
+def test_pixels_that_are_left_out_affect_nothing(appearance, monkeypatch):
+    monkeypatch.setitem(pyramid.SMALLEST, 2, 300)
     image, markers, truth = balls((70, 75), 2)
     images, markers = image.expand(2, -1, -1, -1), markers.expand(2, -1, -1)
     mask = torch.rand(2, 70, 75) < torch.tensor([0.8, 1])[:, None, None]
-    solve = partial(exact_scribbles().solve, markers=markers, mask=mask.numpy())
+    model = exact_scribbles(appearance=appearance)
+    solve = partial(model.solve, markers=markers, mask=mask.numpy())
     first, second = (solve(images.where(mask[:, None], value)) for value in (nan, 1e9))
     assert torch.equal(first.scores, second.scores)
     assert_close(first.scores.sum(1), mask.double())
     assert (first.labels[0] == truth * mask[0]).float().mean() > 0.99
-    assert_close(first.scores[1], reference.segment(image, markers[1], smallest=300))
+    assert_close(first.scores[1:], model.predict_proba(images[1:], markers[1:]), atol=1e-6, rtol=0)
     with pytest.raises(ValueError, match="NaN or infinite value at a pixel that neither"):
         solve(images.where(~mask[:, None], nan))
 

@@ -1,6 +1,6 @@
-"""Modules whose defaults changed after version 0.1, which stored the files in `defaults`.
+"""Modules whose defaults have changed. The folder `defaults` has a file from before, for each.
 
-Each file holds a `state_dict`, the inputs, and the output under that version.
+Each file holds a `state_dict`, the inputs, and the output under the earlier defaults.
 """
 
 import torch
@@ -27,6 +27,15 @@ class OnData(torch.nn.Module):
         return self.model(Data(x, edge_index, y=y))
 
 
+class OnStrokes(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.model = models.ScribbleSegmentation()
+
+    def forward(self, image, markers):
+        return self.model.solve(image, markers).scores
+
+
 MODULES = {
     "isotropic": (lambda: nn.ContextDiffusion(num_steps=3), "x edges"),
     "plain": (lambda: nn.ContextDiffusion("plain", num_steps=3), "x edges"),
@@ -40,4 +49,5 @@ MODULES = {
     "clouds-dense": (lambda: models.PointCloudTransformer(3, preset="small", radius=None), "pos"),
     "propagation": (lambda: OnData(feature_weight=0.5), "x edges y"),
     "propagation-paper": (lambda: OnData(method="paper"), "x edges y"),
+    "strokes": (OnStrokes, "image markers"),
 }

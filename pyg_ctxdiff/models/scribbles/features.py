@@ -19,19 +19,30 @@ _WIDTH = 0.5  # In typical differences.
 _FLOOR = 1e-5  # No edge closes altogether, so the strokes reach every pixel.
 
 
+def tidied(image: Tensor, stack: Stack) -> Tensor:
+    """What `features` and `plain_features` take."""
+    return centred(clip(image, stack), stack)
+
+
 def features(image: Tensor, grids: list[Grid]) -> list[Tensor]:
     """The pixels on each level, in units in which neighbours differ by 1 on average.
 
     A photograph varies most in brightness, which says least about its objects. So the channels
     are mixed until neighbours differ as much in every direction of colour.
     """
-    image = centred(clip(image, grids[0].stack), grids[0].stack)
     mixing = _whitening(copies(image, grids)[-1], grids[-1].stack)
     levels = copies((mixing @ image.flatten(2)).unflatten(2, grids[0].size), grids)
     return [
         divided(level, _mean_squared_difference(level, grid.stack).sqrt())
         for level, grid in zip(levels, grids, strict=True)
     ]
+
+
+def plain_features(image: Tensor, grids: list[Grid]) -> Tensor:
+    """Those of the smallest level with unmixed channels, so that brightness keeps its weight."""
+    small, stack = copies(image, grids)[-1], grids[-1].stack
+    small = divided(small, channel_variances(small, stack).sqrt())
+    return divided(small, _mean_squared_difference(small, stack).sqrt())
 
 
 def contrast(sqdist: Tensor) -> Tensor:
@@ -45,7 +56,7 @@ def edge_contrast(image: Tensor, edge_index: Tensor) -> Tensor:
     stack = Stack(tuple(image.shape[1:]), (1.0,) * (image.dim() - 1))
     with torch.autocast(image.device.type, enabled=False):
         image, stack, _ = screen(image[None], stack, marked=True)
-        rows = features(image, plan(stack))[0][0].flatten(1).T.contiguous()
+        rows = features(tidied(image, stack), plan(stack))[0][0].flatten(1).T.contiguous()
     weights = contrast(ops.edge_sqdist(rows, rows, prepare(edge_index, len(rows))))
     if stack.mask is None:
         return weights

@@ -10,10 +10,12 @@ from torch import Tensor
 from pyg_ctxdiff._checks import check_size, require_range
 from pyg_ctxdiff.exceptions import InputWarning, warn
 from pyg_ctxdiff.models.contour.images import Images, read_images
+from pyg_ctxdiff.models.scribbles.pyramid import SMALLEST
 
 # The floats that a call holds at its peak for each pixel, and for each of its channels and classes,
 # by the number of axes. They are measured on noisy images, where most pixels are solved again.
 _FLOATS = {2: (4, 4, 12), 3: (4, 4, 20)}
+_READ_OUT = 80  # And for each class and pixel of one image's smallest copy.
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,9 @@ def read_strokes(image: Any, markers: Any, mask: Any) -> tuple[Images, Strokes]:
     pixels = values.nonzero()[:, 0]
     classes, index = values[pixels].unique(return_inverse=True)
     cause = f"'markers' has {len(classes)} classes for {len(values):,} pixels"
-    check_size(cause, images.peak_bytes(*_FLOATS[images.shapes.size(1)], len(classes)))
+    num_axes, largest = images.shapes.size(1), max(map(math.prod, images.sizes), default=0)
+    smallest = _READ_OUT * len(classes) * min(largest, SMALLEST[num_axes]) * images.pixels.itemsize
+    check_size(cause, images.peak_bytes(*_FLOATS[num_axes], len(classes)) + smallest)
     stops = pixels.new_tensor([math.prod(size) for size in images.sizes]).cumsum(0)
     present = pixels.new_zeros(len(stops), len(classes))
     present[torch.searchsorted(stops, pixels, right=True), index] = 1

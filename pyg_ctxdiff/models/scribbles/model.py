@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,33 +12,40 @@ from torch_geometric.data import Data
 from pyg_ctxdiff._checks import check_positive
 from pyg_ctxdiff.graph.grid import check_spacing
 from pyg_ctxdiff.models.contour.stack import Stack
-from pyg_ctxdiff.models.scribbles.descent import Descent, Scene
+from pyg_ctxdiff.models.scribbles.blanks import Blanks
+from pyg_ctxdiff.models.scribbles.descent import Descent, Draft, levels_of
 from pyg_ctxdiff.models.scribbles.markers import read_strokes
 from pyg_ctxdiff.models.scribbles.pyramid import connected_parts, reached
+from pyg_ctxdiff.models.scribbles.readout.network import trained
+from pyg_ctxdiff.models.scribbles.readout.reading import read_out
 from pyg_ctxdiff.models.scribbles.result import ScribbleResult, Work, reusable
+from pyg_ctxdiff.models.scribbles.scene import Scene
 from pyg_ctxdiff.nn import PoissonPropagation
+from pyg_ctxdiff.nn.defaults import VersionedDefaults
 
 
-class ScribbleSegmentation(torch.nn.Module):
+class ScribbleSegmentation(VersionedDefaults):
     r"""Segment images or volumes from a few strokes, by label propagation between their pixels.
 
-    A marked pixel keeps its class. The scores f of every other pixel solve
+    A marked pixel keeps its class. First the scores f of every other pixel solve
 
     .. math:: \sum_j w_{ij} (f_i - f_j) + a (f_i - t_i) = 0.
 
     The weights w fall with the contrast between neighbours, as in the random walker (Grady, TPAMI
-    2006), which is the case a = 0. The target t says which strokes a pixel's colour resembles. Its
-    pull a is lowered for an image in which it would draw borders where there are no edges.
+    2006), which is the case a = 0. The target t says which strokes a pixel's colour resembles.
+    Then a small trained network, the read-out, weighs this flow against nearness, colour and
+    texture, by how well each agrees with the strokes. Its results are probabilities.
 
-    A small copy of the image is solved first. Each larger copy is solved only near the borders,
-    and where the colours disagree. It costs O(N K) time and memory for N pixels and K classes.
-    It has no parameters, and gives no gradients.
+    A small copy of the image is decided first, and each larger copy only where that leaves doubt.
+    It costs O(N K) time and memory for N pixels and K classes. It has no parameters to train, and
+    gives no gradients.
 
-    Paper: https://doi.org/10.1109/TPAMI.2006.233. The weights and the colour model are ours.
+    Paper: https://doi.org/10.1109/TPAMI.2006.233. All but the equation is ours.
 
     Args:
-        appearance: How much the colours count. They find objects that have no stroke of their
-            own. With 0, a class only spreads from its strokes.
+        appearance: How much the colours count. By default the read-out decides. With a number,
+            the flow alone gives the scores: at 0 a class only spreads from its strokes, and at 1
+            it also takes the objects of its colour.
         fuse: Use compiled kernels that store no messages. With `False`, `message` is called.
 
     Shapes:
@@ -55,9 +63,12 @@ class ScribbleSegmentation(torch.nn.Module):
         tensor([[[1, 1, 1, 2, 2, 2]]])
     """
 
-    def __init__(self, *, appearance: float = 1.0, fuse: bool = True) -> None:
+    def __init__(self, *, appearance: float | None = None, fuse: bool = True) -> None:
         super().__init__()
-        self.appearance = check_positive("appearance", appearance, or_zero=True)
+        self._has_open_options = appearance is None
+        self.appearance = (
+            None if appearance is None else check_positive("appearance", appearance, or_zero=True)
+        )
         self.whole = PoissonPropagation(leak=1e-9, tol=1e-3, fuse=fuse)
         self.near_borders = PoissonPropagation(leak=1e-9, tol=1e-2, fuse=fuse)
 
@@ -73,6 +84,16 @@ class ScribbleSegmentation(torch.nn.Module):
         mask: Tensor | np.ndarray | None = None,
     ) -> Tensor:
         return self.solve(image, markers, spacing=spacing, mask=mask).labels
+
+    def predict(self, image: Tensor | Data, markers: Tensor | np.ndarray, **options: Any) -> Tensor:
+        """Each pixel's marker value, as a call gives it. The options are those of `solve`."""
+        return self.solve(image, markers, **options).labels
+
+    def predict_proba(
+        self, image: Tensor | Data, markers: Tensor | np.ndarray, **options: Any
+    ) -> Tensor:
+        """The `scores` of `solve`: each class's probability, in the order of the marker values."""
+        return self.solve(image, markers, **options).scores
 
     @torch.compiler.disable
     @torch.no_grad()
@@ -93,7 +114,6 @@ class ScribbleSegmentation(torch.nn.Module):
         steps = check_spacing(spacing, images.shapes.size(1))
         classes, marks = strokes.classes, strokes.marks
         scenes, drafts = reusable(init, images, steps, classes)
-        descent = Descent(self.whole, self.near_borders, self.appearance)
 
         def segment(masks: Tensor, numbers: list[int]) -> Tensor:
             size = images.sizes[numbers[0]]
@@ -101,8 +121,8 @@ class ScribbleSegmentation(torch.nn.Module):
             if size not in scenes:
                 pixels = images.stack(images.pixels, numbers)
                 scenes[size] = Scene.of(pixels, Stack(size, steps, kept))
-            scores, drafts[size] = descent.run(scenes[size], masks, drafts.get(size))
-            if kept is None or self.appearance:
+            scores, drafts[size] = self._scores(scenes[size], masks, drafts.get(size))
+            if kept is None or self.appearance != 0:
                 return scores
             return scores * reached(connected_parts(kept), masks)
 
@@ -117,5 +137,24 @@ class ScribbleSegmentation(torch.nn.Module):
         work = Work(replace(images, pixels=images.pixels.clone()), steps, scenes, drafts)
         return ScribbleResult(labels.view(images.layout), scores, classes, work)
 
+    def _scores(self, scene: Scene, marks: Tensor, init: Draft | None) -> tuple[Tensor, Draft]:
+        """`[B, K, *size]`, for strokes of that shape: 1 where a class is marked."""
+        weight, blanks = 1.0 if self.appearance is None else self.appearance, None
+        if scene.blank is not None:
+            blanks = Blanks(scene.blank, marks, scene.grids[0].parts, by_value=weight > 0)
+        levels = levels_of(scene, blanks.scene_marks if blanks else marks)
+        descent = Descent(self.whole, self.near_borders, weight)
+        draft = descent.draft(levels[-1], init)
+        if self.appearance is None:
+            network = trained(marks.device, marks.dtype, self.whole.uses_kernels)
+            scores = read_out(network, scene, levels, draft)
+        else:
+            scores = descent.finish(levels, draft)
+        return blanks.fill(scores) if blanks else scores, draft
+
+    def _apply_defaults(self) -> None:
+        if self._has_open_options:
+            self.appearance = None if self._defaults > 1 else 1.0
+
     def __repr__(self) -> str:
-        return f"{type(self).__name__}(appearance={self.appearance:g})"
+        return f"{type(self).__name__}(appearance={self.appearance})"

@@ -15,7 +15,7 @@ from pyg_ctxdiff.models.contour.stack import Stack
 from pyg_ctxdiff.models.scribbles.features import channel_variances, divided, rank
 from pyg_ctxdiff.models.scribbles.pyramid import blur
 
-_COLORS = 64
+NUM_COLORS = 64
 _SAMPLE = 1 << 12  # The most pixels that the colours are chosen from.
 _ROUNDS = 4
 _BLOCK = 1 << 19  # The most distances at a time.
@@ -79,7 +79,7 @@ def _cluster(pixels: Tensor, counts: ndarray) -> tuple[Tensor, Tensor]:
     points = rows.flatten(0, 1)
     batch = torch.arange(len(points), device=rows.device) // rows.size(1)
     # Starting far apart gives the colour of a small object a centre of its own.
-    colors = points[fps(points, batch, random_start=False, num_samples=_COLORS)]
+    colors = points[fps(points, batch, random_start=False, num_samples=NUM_COLORS)]
     for _ in range(_ROUNDS):
         index = _nearest(rows, colors.unflatten(0, (len(rows), -1))).flatten()
         members = Groups(index + batch * (len(colors) // len(rows)), len(colors))

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from pyg_ctxdiff._waits import fetch, send
 from pyg_ctxdiff.models.contour.stack import Stack, ends
 
-_SMALLEST = {2: 100**2, 3: 35**3}  # An image or a volume of so many pixels is not halved again.
+SMALLEST = {2: 100**2, 3: 35**3}  # An image or a volume of so many pixels is not halved again.
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,10 @@ class Grid:
     @property
     def stack(self) -> Stack:
         return Stack(self.size, self.spacing, None if self.parts is None else self.parts > 0)
+
+    def of_image(self, row: int) -> "Grid":
+        parts, member = (t if t is None else t[row, None] for t in (self.parts, self.member))
+        return replace(self, parts=parts, member=member)
 
     def shrink(self, values: Tensor) -> Tensor:
         """To the next level: each block's mean."""
@@ -72,7 +76,7 @@ class Grid:
         return self.stack.keep(scores.div_(scores.sum(1, keepdim=True)))
 
 
-def plan(stack: Stack) -> list[Grid]:
+def plan(stack: Stack, smallest: int | None = None) -> list[Grid]:
     """The levels, from the full size down. An axis of thick slices waits for the others."""
     grids: list[Grid] = []
     size, spacing = tuple(stack.size), stack.spacing
@@ -82,7 +86,7 @@ def plan(stack: Stack) -> list[Grid]:
         unit = min((step for count, step in axes if count > 1), default=1.0)
         factors = tuple(2 if count > 1 and step < 1.5 * unit else 1 for count, step in axes)
         grid = Grid(size, tuple(step / unit for step in spacing), factors, parts)
-        if math.prod(size) <= _SMALLEST[len(size)]:
+        if math.prod(size) <= (smallest or SMALLEST[len(size)]):
             return [*grids, grid]
         if grid.parts is not None:  # A block keeps to one part, so that thin walls stay closed.
             parts = grid.pool(grid.parts, torch.maximum)

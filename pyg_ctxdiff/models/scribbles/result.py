@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from pyg_ctxdiff.models.contour.images import Images
-from pyg_ctxdiff.models.scribbles.descent import Draft, Scene
+from pyg_ctxdiff.models.scribbles.descent import Draft
+from pyg_ctxdiff.models.scribbles.scene import Scene
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,7 @@ class ScribbleResult:
     Attributes:
         labels: Each pixel's marker value, `[B, *size]`, or `[pixels]` for a `Data`.
         scores: `[B, K, *size]`, or `[pixels, K]` for a `Data`. A pixel's scores sum to 1, or
-            are all 0 if it has no class. They show where the result is in doubt, but are not the
-            chance that it is right.
+            are all 0 if it has no class. They are probabilities, unless `appearance` is set.
         classes: The marker value that each of the K scores stands for, in rising order.
     """
 

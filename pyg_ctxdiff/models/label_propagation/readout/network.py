@@ -9,7 +9,6 @@ from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import Module, ModuleList
@@ -34,6 +33,7 @@ from pyg_ctxdiff.models.label_propagation.readout.new_rows import NewRows, by_me
 from pyg_ctxdiff.models.label_propagation.sources.base import Scores, log_score
 from pyg_ctxdiff.models.label_propagation.sources.means import Discriminant
 from pyg_ctxdiff.models.label_propagation.task import Task
+from pyg_ctxdiff.models.weights import with_weights
 
 WEIGHTS, WEIGHTS_FOR_GUESSES = (files(__package__) / f"{n}.npz" for n in ("weights", "guesses"))
 _ROUNDS = 3
@@ -166,12 +166,7 @@ class _Pool:
 def trained(device: torch.device, dtype: torch.dtype, fuse: bool, guesses: bool = False) -> ReadOut:
     """The read-out with the package's weights: those for labels alone, or for `guesses` too."""
     weights = WEIGHTS_FOR_GUESSES if guesses else WEIGHTS
-    with torch.inference_mode(False), weights.open("rb") as file, np.load(file) as arrays:
-        with torch.device("meta"):  # So that no random number is drawn.
-            network = ReadOut(fuse)
-        state = {name: torch.from_numpy(arrays[name]).to(device, dtype) for name in arrays}
-        network.load_state_dict(state, assign=True)
-        return network.requires_grad_(False).eval()
+    return with_weights(lambda: ReadOut(fuse), weights, device, dtype)
 
 
 def _rows(evidence: Evidence, rows: slice) -> Evidence:

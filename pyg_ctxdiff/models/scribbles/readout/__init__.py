@@ -1,0 +1,1 @@
+"""A small trained network that judges how far nearness, colour and texture can be trusted."""
