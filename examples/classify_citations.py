@@ -23,7 +23,8 @@ data = dataset[0]
 if data.x is None:
     data.x = torch.eye(data.num_nodes)
 if "test_mask" not in data:
-    data = T.RandomNodeSplit(num_val=0.1, num_test=0.8)(data)
+    labels = max(data.num_nodes // (10 * dataset.num_classes), 1)  # Of each class.
+    data = T.RandomNodeSplit("test_rest", num_train_per_class=labels, num_val=0.1)(data)
 data = data.to(args.device)
 # Some sets have a column for each of several splits.
 train, val, test = (

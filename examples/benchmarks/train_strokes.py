@@ -14,13 +14,13 @@ import numpy as np
 import skimage
 import torch
 from sklearn.datasets import load_sample_images
-from strokes import marks, scenes
+from strokes import marks, scenes, shapes
 from strokes.shapes import between, field
 
 from pyg_ctxdiff.models import ScribbleSegmentation
 from pyg_ctxdiff.models.contour.stack import Stack, one_hot
 from pyg_ctxdiff.models.scribbles.descent import Descent, levels_of
-from pyg_ctxdiff.models.scribbles.pyramid import copies
+from pyg_ctxdiff.models.scribbles.pyramid import LONGEST, copies
 from pyg_ctxdiff.models.scribbles.readout.network import WEIGHTS, ReadOut
 from pyg_ctxdiff.models.scribbles.readout.reading import Reading, logits_at, refined
 from pyg_ctxdiff.models.scribbles.readout.view import hops_of
@@ -28,12 +28,14 @@ from pyg_ctxdiff.models.scribbles.scene import Scene
 
 # Each kind of image: its share of the tasks, and the chances that it is halved 0 to 3 times.
 KINDS = {
-    "horses": (0.16, [0.55, 0.3, 0.15, 0]),
-    "huts": (0.19, [0.7, 0.2, 0.1, 0]),
-    "collage": (0.05, [0.5, 0.4, 0.1, 0]),
-    "pasted": (0.14, [0.1, 0.35, 0.45, 0.1]),
-    "regions": (0.25, [0.4, 0.35, 0.2, 0.05]),
-    "micrograph": (0.21, [0.1, 0.3, 0.45, 0.15]),
+    "horses": (0.14, [0.55, 0.3, 0.15, 0]),
+    "huts": (0.16, [0.7, 0.2, 0.1, 0]),
+    "collage": (0.03, [0.5, 0.4, 0.1, 0]),
+    "pasted": (0.18, [0.1, 0.35, 0.45, 0.1]),
+    "regions": (0.2, [0.4, 0.35, 0.2, 0.05]),
+    "several": (0.08, [0.2, 0.35, 0.3, 0.15]),
+    "strip": (0.02, [0.5, 0.2, 0.2, 0.1]),
+    "micrograph": (0.19, [0.1, 0.3, 0.45, 0.15]),
 }
 TASKS_A_STEP, PIXELS_A_LEVEL = 4, 1500
 
@@ -64,7 +66,11 @@ def scene_of(rng, photos):
     size = (side if rng.random() < 0.95 else side / 4) * between(rng, 0.8, 1.25, 2)
     if kind in ("regions", "micrograph") and rng.random() < 0.12:
         size, halvings = rng.integers(10, 21, 3), min(halvings, 1)
+    if kind == "strip":
+        size = np.array([between(rng, 1, 8), between(rng, 5, LONGEST)])
     makers = {
+        "several": partial(scenes.plain, shape=shapes.several),
+        "strip": partial(scenes.plain, shape=shapes.bands),
         "collage": partial(scenes.collage, photographs=photos["horses"] + photos["huts"]),
         "pasted": partial(scenes.pasted, photographs=photos["large"], horses=photos["horses"]),
         "regions": scenes.regions,
@@ -92,11 +98,13 @@ def task(seed, photos):
         if (count := classes.max() + 1) == 1:
             continue
         markers, stack = marks.draw(rng, numbers, classes), Stack(size, (1.0,) * len(size))
+        if count == 2 and numbers.max() > 1 and rng.random() < 0.25:
+            markers, classes = marks.with_some_rejected(rng, numbers, classes)
         if (mask := mask_of(rng, size)) is not None:
             markers, classes = markers * mask, np.where(mask, classes, -1)
             stack = stack.within(torch.tensor(mask)[None, None])
         smallest = np.prod([-(-n // 2**halvings) for n in size])
-        scene = Scene.of(stack.keep(torch.tensor(image).float()[None]), stack, smallest)
+        scene = Scene.of(stack.keep(torch.tensor(image).float()[None]), stack, smallest=smallest)
         if scene.blank is None and len(np.unique(markers[markers > 0])) == count:
             break
     strokes, truth = (

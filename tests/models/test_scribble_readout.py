@@ -89,7 +89,11 @@ def test_textures_of_one_mean_and_deviation_are_told_apart():
     brick, grass = ((t - t.mean()) / t.std() for t in (brick, grass))
     markers = torch.zeros_like(truth)
     markers[64, 35:95], markers[8, 10:120], markers[20:110, 6] = 1, 2, 2
-    assert iou(segment(brick.where(truth == 1, grass)[None], markers) == 1, truth == 1) > 0.85
+    image = brick.where(truth == 1, grass)[None]
+    by_texture, by_colour = (
+        iou(segment(image, markers, appearance=a) == 1, truth == 1) for a in (None, 1)
+    )
+    assert by_texture > max(0.7, by_colour + 0.1)
 
 
 def test_an_object_does_not_leak_into_ground_of_its_colour():
@@ -115,3 +119,21 @@ def test_the_scores_are_chances():
     top, right = torch.stack(tops), torch.stack(rights)
     assert right[top > 0.95].mean() > 0.95
     assert right[top < 0.7].mean() < 0.8
+
+
+@pytest.mark.parametrize("size", [(1, 200), (2, 6000), (8, 3000)])
+def test_a_step_in_a_long_strip(size):
+    truth, markers = torch.ones(size).long(), torch.zeros(size).long()
+    truth[:, : size[1] // 3], markers[0, 0], markers[-1, -1], markers[0, 5] = 2, 2, 1, -1
+    found = segment(truth + 0.1 * torch.randn(1, *size), markers)
+    assert (found == truth).float().mean() > 0.98
+
+
+def test_a_stroke_rejects_a_like_object_with_its_rim():
+    image, markers = torch.zeros(1, 256, 256), torch.zeros(256, 256, dtype=torch.long)
+    first, second = (skimage.draw.disk((128, column), 42) for column in (64, 192))
+    image[0][first] = image[0][second] = 1
+    markers[2], markers[128, 59:69], markers[128, 187:197] = 1, 2, 1
+    found = segment(image, markers)
+    assert (found[first] == 2).float().mean() > 0.99
+    assert (found[:, 128:] == 2).sum() < 20

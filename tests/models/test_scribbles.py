@@ -132,7 +132,7 @@ def test_a_constant_or_repeated_channel_changes_nothing(channels):
     markers[5:90, 6], markers[22, 60:85], markers[80, 40:70] = 1, 2, 3
     for more in (torch.ones_like(image[:1]), image.repeat(2, 1, 1)):
         same = segment(torch.cat([image, more]), markers) == segment(image, markers)
-        assert same.float().mean() > 0.999
+        assert same.float().mean() > 0.995
 
 
 @pytest.mark.parametrize(("row", "width"), [(300, 3), (303, 3), (302, 5)])

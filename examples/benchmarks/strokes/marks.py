@@ -45,3 +45,15 @@ def draw(rng, numbers, classes):
         wider = ndimage.maximum_filter(markers, rng.integers(2, 6))
         markers = np.where((wider == classes + 1) | (rng.random() < 0.2), wider, markers)
     return markers
+
+
+def with_some_rejected(rng, numbers, classes):
+    """Markers and classes, after some objects were given to the ground by a stroke on each."""
+    objects = rng.permutation(np.unique(numbers[classes > 0]))
+    rejected = objects[1 : 1 + rng.integers(1, 4)]
+    classes = np.where(np.isin(numbers, rejected) & (classes == 1), 0, classes)
+    markers = draw(rng, numbers * (classes > 0), classes)
+    for number in objects if len(objects) < 8 else rejected:
+        stroke = line(rng, interior(numbers == number))
+        markers[stroke] = classes[stroke] + 1
+    return markers, classes

@@ -41,19 +41,20 @@ def collage(rng, size, photographs):
 
 
 def pasted(rng, size, photographs, horses):
-    """Shapes cut from photographs, on a cluttered ground that may come from the same one."""
-    numbers, classes = rng.choice([shapes.body, shapes.blobs], p=[0.7, 0.3])(rng, size)
-    if rng.random() < 0.5:
+    """Shapes cut from photographs, on a cluttered ground. A class may be of several pieces."""
+    numbers, classes = rng.choice([shapes.body, shapes.patches])(rng, size)
+    if rng.random() < 0.4:
         numbers = classes = photograph(rng, size, *horses[rng.integers(len(horses))])[2]
+    pieces = 2 * classes + (field(rng, size, max(size)) > rng.uniform(-0.5, 2))
     image, source = np.zeros((3, *size)), photographs[rng.integers(len(photographs))]
-    for k in np.unique(classes):
-        source = source if rng.random() < 0.4 else photographs[rng.integers(len(photographs))]
+    for k in np.unique(pieces):
+        source = source if rng.random() < 0.6 else photographs[rng.integers(len(photographs))]
         side = int(min(source.shape[:2]) * between(rng, 0.25, 1))
         top, left = (rng.integers(n - side + 1) for n in source.shape[:2])
         part = np.rot90(source[top : top + side, left : left + side], rng.integers(4))
         part = torch.from_numpy(part.copy()).movedim(2, 0)[None]
         part = interpolate(part, size, mode="bilinear", antialias=True)[0].numpy()
-        share = ndimage.gaussian_filter(1.0 * (classes == k), 0.6)
+        share = ndimage.gaussian_filter(1.0 * (pieces == k), 0.6)
         image += share * part ** between(rng, 0.8, 1.25, (3, 1, 1))
     image = image.mean(0, keepdims=True) if rng.random() < 0.3 else image
     return image + rng.normal(0, between(rng, 0.001, 0.02), image.shape), numbers, classes
@@ -79,21 +80,34 @@ def regions(rng, size):
     return _recorded(rng, image, 1), numbers, classes
 
 
+def plain(rng, size, shape):
+    """Even colours, at times beside idle channels."""
+    numbers, classes = shape(rng, size)
+    colors = rng.normal(size=(rng.choice([1, 1, 3]), classes.max() + 1))
+    colors /= np.linalg.norm(colors[:, 0] - colors[:, -1]) + 0.01
+    idle = np.zeros((rng.choice([0, 0, 0, 0, 3, 12]), *size))
+    return _recorded(rng, np.concatenate([colors[:, classes], idle]), 0.6), numbers, classes
+
+
 def micrograph(rng, size):
     """Cells of unequal brightness, out of focus, and at times with halos."""
-    numbers, classes = shapes.cells(rng, size)
+    is_packed = rng.random() < 0.25
+    numbers, classes = (shapes.colony if is_packed else shapes.cells)(rng, size)
     inside, channels = numbers > 0, rng.choice([1, 1, 1, 1, 3])
     depth = ndimage.distance_transform_edt(inside)
     radius = max(np.quantile(depth[inside], 0.97), 1) if inside.any() else 1
     brightness = np.exp(rng.normal(0, rng.choice([0.05, 0.2, 0.35, 0.55]), numbers.max() + 1))
     light = brightness[numbers] * inside * (depth / radius).clip(0.1, 1) ** rng.uniform(0, 0.35)
     light *= np.exp(rng.uniform(0, 0.2) * field(rng, size, radius * between(rng, 0.4, 2)))
+    if is_packed:  # Such cells look broader than their masks.
+        light = light**0.4
+        light += rng.uniform(0, 1) * (ndimage.maximum_filter(light, 3) - light)
     tints = rng.uniform(0.2, 1, (channels, 3))
     tints[:, 2] *= 2.5
     image = tints[:, classes] * light
     soft, wide = (
         ndimage.gaussian_filter(image, [0] + [radius * share] * len(size))
-        for share in (between(rng, 0.05, 0.45), between(rng, 0.6, 2.5))
+        for share in (between(rng, 0.25 if is_packed else 0.05, 0.5), between(rng, 0.6, 2.5))
     )
     image = soft + rng.choice([0, rng.uniform(0, 0.6), -rng.uniform(0.3, 0.85)]) * wide
     return _recorded(rng, image, 0.25 * tints[:, 1].mean()), numbers, classes

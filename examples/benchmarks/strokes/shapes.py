@@ -57,6 +57,32 @@ def body(rng, size):
     return classes, classes
 
 
+def patches(rng, size):
+    """One to three large objects that may cover each other, each of a class of its own."""
+    classes = np.zeros(size, int)
+    for k in range(1, rng.integers(2, 5)):
+        classes[body(rng, size)[1] > 0] = k
+    return classes, classes
+
+
+def several(rng, size):
+    """A few objects of one class, which may be mere spots."""
+    classes, at = np.zeros(size, int), places(rng, size)
+    radius, norm = max(size) * between(rng, 0.008, 0.2), rng.choice([2, 2, np.inf])
+    for centre in rng.uniform(0.1, 0.9, (rng.integers(1, 7), len(size))) * size:
+        classes[
+            np.linalg.norm(at - centre, norm, -1) < max(radius * between(rng, 0.7, 1.3), 1.5)
+        ] = 1
+    return _parts(classes), classes
+
+
+def bands(rng, size):
+    """Stretches along the last axis."""
+    count = count_classes(rng)
+    numbers = np.searchsorted(np.sort(rng.random(count - 1)), np.arange(size[-1]) / size[-1])
+    return (np.broadcast_to(numbers, size).copy(),) * 2
+
+
 def threads(rng, size):
     """Thin curves, or sheets in a volume."""
     classes = np.zeros(size, int)
@@ -94,6 +120,22 @@ def cells(rng, size):
     numbers[(depth < 0) | (depth - runner_up < 1.5 * gap * radius)] = 0
     kinds = np.append(0, rng.integers(1, rng.choice([2, 2, 2, 3]), int(count)))
     return numbers, kinds[numbers]
+
+
+def colony(rng, size):
+    """Rods that lie side by side in a clump, with thin gaps between them."""
+    radius = between(rng, 3, max(min(size) / 18, 3.5))
+    step = 2 * radius * np.array([1, rng.uniform(1, 4), 1][: len(size)])
+    at = places(rng, size, max(size) * rng.uniform(0.02, 0.1)) - np.divide(size, 2)
+    at = at @ _turn(rng, size) / step
+    at[..., 1] += rng.random(97)[np.round(at[..., 0]).astype(int) % 97]  # Each row is shifted.
+    centres = np.round(at)
+    offsets = np.abs(at - centres) * step
+    offsets[..., 1] = (offsets[..., 1] - (step[1] / 2 - radius)).clip(0)
+    inside = np.linalg.norm(offsets, axis=-1) < radius * rng.uniform(0.65, 0.9)
+    inside &= np.linalg.norm(centres * step, axis=-1) < min(size) * rng.uniform(0.2, 0.5)
+    cell = (centres.astype(int) % 64) @ 64 ** np.arange(len(size)) + 1
+    return np.unique(cell * inside, return_inverse=True)[1].reshape(size), inside.astype(int)
 
 
 def _turn(rng, size):

@@ -77,8 +77,8 @@ def lost_sheets(phi: Tensor, guess: Tensor, stack: Stack) -> Tensor:
     The two faces of such a sheet or line cost more than it gains. Noise faces all ways alike,
     up to chance.
     """
-    faces = [stack.pairs(axis).keep(torch.ne(*ends(guess, axis))) for axis in stack.axes()]
-    ranked, axes = torch.stack([face.flatten(1).sum(1) for face in faces]).sort(0, descending=True)
+    faces = [stack.pairs(axis).sum(torch.ne(*ends(guess, axis))) for axis in stack.axes()]
+    ranked, axes = torch.stack(faces).flatten(1).sort(0, descending=True)
     volume, lost = (stack.sum(part).flatten() for part in (guess, guess & (phi[:, :1] <= 0)))
     excess = ranked[0] - ranked[1]
     is_sheet = (10 * lost > volume) & (3 * excess > 2 * volume) & (excess**2 > 25 * ranked[0])

@@ -49,12 +49,12 @@ class Stack:
 
     def count(self, like: Tensor) -> Tensor:
         if self.mask is not None:
-            return self.mask.sum(self.axes(), keepdim=True)
+            return self.mask.sum(self.axes(0), keepdim=True)
         shape = len(like), 1, *(1 for _ in self.size)
         return like.new_full(shape, math.prod(self.size), dtype=torch.long)
 
     def sum(self, values: Tensor) -> Tensor:
-        return self.keep(values).sum(self.axes(), keepdim=True)
+        return self.keep(values).sum(self.axes(0), keepdim=True)
 
     def max(self, values: Tensor) -> Tensor:
         return self.keep(values, -math.inf).amax(self.axes(), keepdim=True)

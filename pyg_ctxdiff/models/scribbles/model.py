@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,7 +16,7 @@ from pyg_ctxdiff.models.contour.stack import Stack
 from pyg_ctxdiff.models.scribbles.blanks import Blanks
 from pyg_ctxdiff.models.scribbles.descent import Descent, Draft, levels_of
 from pyg_ctxdiff.models.scribbles.markers import read_strokes
-from pyg_ctxdiff.models.scribbles.pyramid import connected_parts, reached
+from pyg_ctxdiff.models.scribbles.pyramid import LONGEST, connected_parts, reached
 from pyg_ctxdiff.models.scribbles.readout.network import trained
 from pyg_ctxdiff.models.scribbles.readout.reading import read_out
 from pyg_ctxdiff.models.scribbles.result import ScribbleResult, Work, reusable
@@ -113,6 +114,7 @@ class ScribbleSegmentation(VersionedDefaults):
         images, strokes = read_strokes(image, markers, mask)
         steps = check_spacing(spacing, images.shapes.size(1))
         classes, marks = strokes.classes, strokes.marks
+        longest = LONGEST if self.appearance is None else math.inf
         scenes, drafts = reusable(init, images, steps, classes)
 
         def segment(masks: Tensor, numbers: list[int]) -> Tensor:
@@ -120,7 +122,7 @@ class ScribbleSegmentation(VersionedDefaults):
             kept = None if images.mask is None else images.stack(images.mask[None], numbers)
             if size not in scenes:
                 pixels = images.stack(images.pixels, numbers)
-                scenes[size] = Scene.of(pixels, Stack(size, steps, kept))
+                scenes[size] = Scene.of(pixels, Stack(size, steps, kept), longest=longest)
             scores, drafts[size] = self._scores(scenes[size], masks, drafts.get(size))
             if kept is None or self.appearance != 0:
                 return scores

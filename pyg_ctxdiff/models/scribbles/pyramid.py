@@ -14,6 +14,7 @@ from pyg_ctxdiff._waits import fetch, send
 from pyg_ctxdiff.models.contour.stack import Stack, ends
 
 SMALLEST = {2: 100**2, 3: 35**3}  # An image or a volume of so many pixels is not halved again.
+LONGEST = 200  # For the read-out, one with a longer side is. It was trained on no longer paths.
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ class Grid:
         return self.stack.keep(scores.div_(scores.sum(1, keepdim=True)))
 
 
-def plan(stack: Stack, smallest: int | None = None) -> list[Grid]:
+def plan(stack: Stack, smallest: int | None = None, longest: float = math.inf) -> list[Grid]:
     """The levels, from the full size down. An axis of thick slices waits for the others."""
     grids: list[Grid] = []
     size, spacing = tuple(stack.size), stack.spacing
@@ -86,7 +87,7 @@ def plan(stack: Stack, smallest: int | None = None) -> list[Grid]:
         unit = min((step for count, step in axes if count > 1), default=1.0)
         factors = tuple(2 if count > 1 and step < 1.5 * unit else 1 for count, step in axes)
         grid = Grid(size, tuple(step / unit for step in spacing), factors, parts)
-        if math.prod(size) <= (smallest or SMALLEST[len(size)]):
+        if math.prod(size) <= (smallest or SMALLEST[len(size)]) and max(size) <= longest:
             return [*grids, grid]
         if grid.parts is not None:  # A block keeps to one part, so that thin walls stay closed.
             parts = grid.pool(grid.parts, torch.maximum)

@@ -1,6 +1,7 @@
 """Images of one size, with all that does not depend on the strokes."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor
 
@@ -23,9 +24,10 @@ class Scene:
     blank: Tensor | None
 
     @staticmethod
-    def of(image: Tensor, stack: Stack, smallest: int | None = None) -> "Scene":
+    def of(image: Tensor, stack: Stack, **limits: Any) -> "Scene":
+        """The `limits` are those of `plan`."""
         image, stack, blank = screen(image, stack, marked=True)
-        image, grids = tidied(image, stack), plan(stack, smallest)
+        image, grids = tidied(image, stack), plan(stack, **limits)
         levels = features(image, grids)
         return Scene(grids, levels, plain_features(image, grids), Palette(levels[0], stack), blank)
 

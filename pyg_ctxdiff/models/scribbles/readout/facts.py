@@ -13,7 +13,8 @@ from pyg_ctxdiff._devices import on_host_if_limited
 from pyg_ctxdiff._waits import fetch, send
 from pyg_ctxdiff.models.scribbles.readout.view import View
 
-NUM_SCORES, NUM_FACTS = 10, 33
+NUM_FACTS = 33
+MARKS = [0, 10]  # The facts that say where the class is marked, and where a rival is.
 _FAR = 1000  # The distance that stands for no path.
 
 
@@ -44,7 +45,7 @@ class Facts:
         ]
         self.own = torch.stack(scores, 2)
         self.rival = best_rival(self.own)
-        self.shades = _shades(view, marks)
+        self.places = _places(view, marks)
         self.of_pixels = _of_pixels(view, marks.size(1))
 
     def of(self, classes: slice) -> Tensor:
@@ -52,7 +53,7 @@ class Facts:
         own, rival = self.own[:, classes], self.rival[:, classes]
         shared = self.of_pixels[:, None].expand(-1, own.size(1), -1)
         clear = (4 * (own - rival)[..., 2:]).tanh()
-        return torch.cat([own, rival, clear, self.shades[:, classes, None], shared], 2)
+        return torch.cat([own, rival, clear, self.places[:, classes, None], shared], 2)
 
 
 def best_rival(scores: Tensor, dim: int = 1) -> Tensor:
@@ -90,7 +91,7 @@ def _mahalanobis(x: Tensor, marks: Tensor, kept: Tensor) -> Tensor:
     return torch.cdist(x @ whitening, means @ whitening).square() / rank.sqrt()
 
 
-def _shades(view: View, marks: Tensor) -> Tensor:
+def _places(view: View, marks: Tensor) -> Tensor:
     """Where each pixel lies along the line from the other classes' mean colour to each class's."""
     means = (marks / marks.sum(0)).T @ view.color
     others = (means.sum(0) - means) / (len(means) - 1)

@@ -13,7 +13,7 @@ from torch.nn.functional import one_hot
 from pyg_ctxdiff.graph import Graph
 from pyg_ctxdiff.models.scribbles.palette import NUM_COLORS
 from pyg_ctxdiff.models.scribbles.readout.details import NUM_DETAILS
-from pyg_ctxdiff.models.scribbles.readout.facts import NUM_FACTS, NUM_SCORES
+from pyg_ctxdiff.models.scribbles.readout.facts import MARKS, NUM_FACTS
 from pyg_ctxdiff.models.scribbles.readout.view import View
 from pyg_ctxdiff.models.weights import with_weights
 from pyg_ctxdiff.nn.messages import Flux
@@ -80,7 +80,7 @@ class ReadOut(Module):
 
     def forward(self, view: View, facts: Tensor) -> tuple[Tensor, Tensor]:
         """The logits `[N, K]`, and the context `[N, K, WIDTH]` for `refine`."""
-        h, marks = self.start(facts), facts[..., [0, NUM_SCORES]]
+        h, marks = self.start(facts), facts[..., MARKS]
         members = one_hot(view.shade, NUM_COLORS).T * view.kept
         for census, blocks, hops in zip(self.censuses, self.rounds, _ROUNDS, strict=True):
             h = census(h, marks, view.kept, members)
