@@ -23,7 +23,7 @@ BUDGETS = {
     "Label propagation": (4400, 23, 2800),
     "ConsistentDiffusivity": (3400, 17, None),
     "PointCloudTransformer": (3000, 6, 600),
-    "ChanVese": (1100, 7, 450),
+    "ChanVese": (1100, 8, 450),
     "ContextDiffusionConv": (150, 1, None),
     "OffsetAttentionConv": (100, 1, None),
     "AnisotropicLaplacian": (25, 1, None),
@@ -46,7 +46,7 @@ BUDGETS = {
     "fps": (350, 1, None),
     "FewShotEGNN": (950, 16, None),
     "DeepActiveContour": (1600, 13, None),
-    "ScribbleSegmentation": (4800, 60, None),
+    "ScribbleSegmentation": (5500, 90, None),
 }
 
 

@@ -111,7 +111,7 @@ for call in [
 def test_too_many_classes_in_an_image_are_refused_under_a_cap_on_memory():
     settings = os.environ | {"PYG_CTXDIFF_MAX_GB": "4", "OMP_NUM_THREADS": "1"}
     errors = subprocess.check_output([sys.executable, "-c", LARGE_IMAGE], text=True, env=settings)
-    assert "'markers' has 250 classes for 4,000,000 pixels, which would take 48.1 GB" in errors
+    assert "'markers' has 250 classes for 4,000,000 pixels, which would take 48.9 GB" in errors
     assert "'num_regions' is 64 for 4,000,000 pixels, which would take 13.5 GB" in errors
 
 

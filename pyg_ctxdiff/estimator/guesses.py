@@ -71,7 +71,7 @@ def is_matrix(values: Any) -> bool:
         rows: Any = (
             row for row in values if isinstance(row, list | tuple | np.ndarray | torch.Tensor)
         )
-        return tuple(np.shape(next(rows, None))) > (1,)
+        return tuple(np.shape(next(rows, 0))) > (1,)
     return tuple(getattr(values, "shape", ()))[1:] > (1,)
 
 
