@@ -7,6 +7,7 @@ import torch
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from pyg_ctxdiff import ops
 from pyg_ctxdiff._devices import on_host_if_limited
@@ -80,7 +81,7 @@ def _mahalanobis(x: Tensor, marks: Tensor, kept: Tensor) -> Tensor:
 
     Strokes show only a part of that spread, so some of the whole image's is added.
     """
-    weights, even = marks / marks.sum(0), kept[:, None] / kept.sum()
+    weights, even = _shares(marks), kept[:, None] / kept.sum()
     x = x - (x * even).sum(0)
     means = weights.T @ x
     within = (x * weights.mean(1, keepdim=True)).T @ x - means.T @ means / len(means)
@@ -93,10 +94,15 @@ def _mahalanobis(x: Tensor, marks: Tensor, kept: Tensor) -> Tensor:
 
 def _places(view: View, marks: Tensor) -> Tensor:
     """Where each pixel lies along the line from the other classes' mean colour to each class's."""
-    means = (marks / marks.sum(0)).T @ view.color
+    means = _shares(marks).T @ view.color
     others = (means.sum(0) - means) / (len(means) - 1)
     lines = (means - others) / ((means - others).square().sum(1, keepdim=True) + 0.1)
     return (2 * (view.color @ lines.T) - ((means + others) * lines).sum(1)).asinh()
+
+
+def _shares(marks: Tensor) -> Tensor:
+    """Each pixel's share of a class's marks. Those on a tiny part of a mask may all be gone."""
+    return normalize(marks, p=1, dim=0)
 
 
 def _of_pixels(view: View, num_classes: int) -> Tensor:
