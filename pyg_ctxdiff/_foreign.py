@@ -26,8 +26,11 @@ def is_transformed() -> bool:
 
 
 def is_exported() -> bool:
-    """Whether `torch.export` or ONNX's exporter is running. Their results get no custom op."""
-    return torch.compiler.is_exporting()
+    """Whether `torch.export` or ONNX's exporter is running. Their results get no custom op.
+
+    In torch 2.8, the public `is_exporting()` is also true under `torch.compile`.
+    """
+    return torch.compiler._is_exporting_flag
 
 
 def is_batched(grad: Tensor) -> bool:

@@ -93,3 +93,15 @@ def test_the_kind_of_a_load_is_seen(plain, strict):
     model[0].register_load_state_dict_pre_hook(lambda *_: seen.append(_foreign.how_it_loads()))
     model.load_state_dict({} if plain else model.state_dict(), strict=strict)
     assert seen == [(not plain, strict)]
+
+
+def test_exporting_is_told_from_compiling():
+    class Probe(torch.nn.Module):
+        def forward(self, x):
+            return x + int(_foreign.is_exported())
+
+    zero = torch.zeros(())
+    assert Probe()(zero) == 0
+    assert torch.compile(Probe(), fullgraph=True, backend="eager")(zero) == 0
+    for strict in (False, True):
+        assert torch.export.export(Probe(), (zero,), strict=strict).module()(zero) == 1
