@@ -105,7 +105,7 @@ class ContextDiffusionConv(VersionedDefaults, FusedMessagePassing):
         total = self.propagate(graph, value=value, weight=weight)
         loop = 1.0
         if self._defaults > 1 and source.size(1) == target.size(1):
-            mine = value if source is target else project(self.neighbor, "x", target, len(value))
+            mine = value if source is target else project(self.neighbor, "x", target, value.size(0))
             total, loop = total.add(mine, alpha=_LOOP), _LOOP
         out = own * (1 + ops.edge_sum(w, graph)).rsqrt()[:, None]
         out = torch.addcdiv(out, total, loop + ops.edge_sum(weight, graph)[:, None])
