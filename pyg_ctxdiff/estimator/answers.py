@@ -8,6 +8,7 @@ from sklearn.utils.validation import check_consistent_length
 from pyg_ctxdiff.estimator import tagging, targets
 from pyg_ctxdiff.estimator.edits import edit
 from pyg_ctxdiff.estimator.guesses import (
+    check_rows,
     is_matrix,
     match_names,
     read_guesses,
@@ -93,8 +94,7 @@ def extended(old: Request, rows: Any, y: Any, weight: Any, y_soft: Any) -> Reque
         new.guesses[first:] = _widened(chances, names, new.classes)  # type: ignore[index]
     if y is None:
         return new
-    if (length := y.shape[0] if is_matrix(y) and hasattr(y, "shape") else len(y)) != count:
-        raise ValueError(f"'y' must have {count} rows, as 'X' has (got {length})")
+    check_rows("y", y, count)
     return edited(new, np.arange(first, len(codes)), y)
 
 

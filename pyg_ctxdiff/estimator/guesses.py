@@ -1,6 +1,6 @@
 """Reading guessed labels and probabilities, and making guesses from the names of the classes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from typing import Any
 
 import numpy as np
@@ -75,6 +75,15 @@ def is_matrix(values: Any) -> bool:
     return tuple(getattr(values, "shape", ()))[1:] > (1,)
 
 
+def check_rows(name: str, values: Any, count: int) -> None:
+    shape = getattr(values, "shape", None)
+    if shape is None and isinstance(values, Sized):
+        shape = (len(values),)
+    if not shape or shape[0] != count:
+        got = shape[0] if shape else f"one {type(values).__name__}"
+        raise ValueError(f"'{name}' must have {count} rows, as 'X' has (got {got})")
+
+
 def read_guesses(
     y_soft: Any, count: int, known: list[Any]
 ) -> tuple[list[Any] | None, np.ndarray, bool]:
@@ -84,8 +93,7 @@ def read_guesses(
     """
     if isinstance(y_soft, Mapping):
         raise TypeError("'y_soft' must have an entry for each row, with None for no guess")
-    if (len(y_soft) if hasattr(y_soft, "__len__") and not issparse(y_soft) else count) != count:
-        raise ValueError(f"'y_soft' must have {count} rows, as 'X' has (got {len(y_soft)})")
+    check_rows("y_soft", y_soft, count)
     if is_matrix(y_soft):
         titles, values = read_matrix("y_soft", y_soft, count)
         return titles and _as_known(read_names("y_soft", titles), known), _chances(values), True
@@ -119,7 +127,7 @@ def read_matrix(name: str, matrix: Any, count: int) -> tuple[list[Any] | None, n
             if isinstance(matrix, list | tuple) and is_matrix(matrix):
                 gap = [None] * max(map(np.size, matrix))
                 matrix = [gap if np.ndim(row) == 0 and is_missing(row) else row for row in matrix]
-            values = np.ma.filled(as_array(matrix).astype(float), np.nan)
+            values = np.ma.filled(_real(as_array(matrix)), np.nan)
         except (TypeError, ValueError) as error:
             raise ValueError(f"'{name}' must be a matrix of numbers ({error})") from error
     if values.ndim != 2 or len(values) != count:
@@ -137,8 +145,15 @@ def read_names(option: str, names: Any) -> list[Any]:
 
 def as_array(values: Any) -> np.ndarray:
     if isinstance(values, torch.Tensor):
-        return values.detach().cpu().double().numpy()
+        wide = torch.promote_types(values.dtype, torch.float64)
+        return values.detach().cpu().to_dense().to(wide).numpy()
     return values.toarray() if issparse(values) else np.asanyarray(values)
+
+
+def _real(values: np.ndarray) -> np.ndarray:
+    if np.iscomplexobj(values):
+        raise TypeError("they are complex")
+    return values.astype(float)
 
 
 def _as_known(titles: list[Any], known: list[Any]) -> list[Any]:

@@ -73,6 +73,8 @@ def test_a_named_class_that_is_absent_takes_few_rows(model):
     ("options", "arguments", "message"),
     [
         ({}, {"y_soft": CHANCES[:9]}, "450 rows"),
+        ({}, {"y_soft": np.array(1)}, "450 rows, as 'X' has \\(got one ndarray"),
+        ({}, {"y_soft": np.full((450, 3), 1j)}, "complex"),
         ({}, {"y_soft": np.ones((450, 4))}, "has 4 columns"),
         ({}, {"y_soft": COSINES}, "softmax"),
         ({}, {"y_soft": CHANCES.rename(columns={"art": "ant"})}, "the class 'art'"),
