@@ -44,7 +44,7 @@ def read(image, strokes):
 
 def segment(image, markers):
     data = from_image(image, channel_axis=-1)
-    return to_image(data, ScribbleSegmentation()(data, markers)).numpy()
+    return to_image(data, ScribbleSegmentation().predict(data, markers)).numpy()
 
 
 def walk(image, markers):

@@ -28,14 +28,15 @@ from pyg_ctxdiff.models.scribbles.scene import Scene
 
 # Each kind of image: its share of the tasks, and the chances that it is halved 0 to 3 times.
 KINDS = {
-    "horses": (0.14, [0.55, 0.3, 0.15, 0]),
-    "huts": (0.16, [0.7, 0.2, 0.1, 0]),
-    "collage": (0.03, [0.5, 0.4, 0.1, 0]),
-    "pasted": (0.18, [0.1, 0.35, 0.45, 0.1]),
-    "regions": (0.2, [0.4, 0.35, 0.2, 0.05]),
+    "horses": (0.13, [0.55, 0.3, 0.15, 0]),
+    "huts": (0.14, [0.7, 0.2, 0.1, 0]),
+    "collage": (0.02, [0.5, 0.4, 0.1, 0]),
+    "pasted": (0.16, [0.1, 0.35, 0.45, 0.1]),
+    "regions": (0.17, [0.4, 0.35, 0.2, 0.05]),
+    "expanses": (0.11, [0.3, 0.4, 0.3, 0]),
     "several": (0.08, [0.2, 0.35, 0.3, 0.15]),
     "strip": (0.02, [0.5, 0.2, 0.2, 0.1]),
-    "micrograph": (0.19, [0.1, 0.3, 0.45, 0.15]),
+    "micrograph": (0.17, [0.1, 0.3, 0.45, 0.15]),
 }
 TASKS_A_STEP, PIXELS_A_LEVEL = 4, 1500
 
@@ -54,21 +55,23 @@ def photographs(folder):
     return found | {"large": [image / 255 for image in large]}
 
 
-def scene_of(rng, photos):
+def scene_of(rng, kind, photos):
     """An image, its objects and classes, and how often it is halved."""
-    kind = rng.choice(list(KINDS), p=[share for share, _ in KINDS.values()])
     halvings = rng.choice(4, p=KINDS[kind][1])
     if kind in photos:
         side = rng.integers(32, 72) * 2**halvings if halvings else 64
         photo = photos[kind][rng.integers(len(photos[kind]))]
         return *scenes.photograph(rng, (side, side), *photo), halvings
     side = between(rng, 24, 70 if halvings < 2 else 50)
+    if kind == "expanses" or (halvings < 2 and rng.random() < 0.06):
+        side = rng.uniform(45, 100)
     size = (side if rng.random() < 0.95 else side / 4) * between(rng, 0.8, 1.25, 2)
-    if kind in ("regions", "micrograph") and rng.random() < 0.12:
+    if kind in ("regions", "expanses", "micrograph") and rng.random() < 0.12:
         size, halvings = rng.integers(10, 21, 3), min(halvings, 1)
     if kind == "strip":
         size = np.array([between(rng, 1, 8), between(rng, 5, LONGEST)])
     makers = {
+        "expanses": partial(scenes.plain, shape=shapes.expanses),
         "several": partial(scenes.plain, shape=shapes.several),
         "strip": partial(scenes.plain, shape=shapes.bands),
         "collage": partial(scenes.collage, photographs=photos["horses"] + photos["huts"]),
@@ -93,11 +96,13 @@ def task(seed, photos):
     """A `Reading` without its edges, and each class's share of each pixel on every level."""
     rng = np.random.default_rng(seed)
     while True:
-        image, numbers, classes, halvings = scene_of(rng, photos)
+        kind = rng.choice(list(KINDS), p=[share for share, _ in KINDS.values()])
+        image, numbers, classes, halvings = scene_of(rng, kind, photos)
         classes = np.unique(classes, return_inverse=True)[1].reshape(size := classes.shape)
         if (count := classes.max() + 1) == 1:
             continue
-        markers, stack = marks.draw(rng, numbers, classes), Stack(size, (1.0,) * len(size))
+        markers = marks.draw(rng, numbers, classes, 0.6 if kind == "expanses" else 0.13)
+        stack = Stack(size, (1.0,) * len(size))
         if count == 2 and numbers.max() > 1 and rng.random() < 0.25:
             markers, classes = marks.with_some_rejected(rng, numbers, classes)
         if (mask := mask_of(rng, size)) is not None:
@@ -190,8 +195,8 @@ def save(network, path):
 
 if __name__ == "__main__":
     parser = common.parser(__doc__)
-    parser.add_argument("--tasks", type=int, default=8000)
-    parser.add_argument("--steps", type=int, default=7000)
+    parser.add_argument("--tasks", type=int, default=9000)
+    parser.add_argument("--steps", type=int, default=12_000)
     parser.add_argument("--out", type=Path, default=WEIGHTS)
     args = parser.parse_args()
     torch.manual_seed(0)

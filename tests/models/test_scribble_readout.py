@@ -81,19 +81,20 @@ def test_predict_is_the_call():
 
 
 def test_textures_of_one_mean_and_deviation_are_told_apart():
-    _, _, truth = balls((128, 128))
+    """Only the upper two of four squares are marked, so nearness cannot tell."""
+    truth = torch.tensor([[1, 2], [2, 1]]).kron(torch.ones(64, 64, dtype=torch.long))
     brick, grass = (
         torch.tensor(t[:256:2, :256:2]).float()
         for t in (skimage.data.brick(), skimage.data.grass())
     )
     brick, grass = ((t - t.mean()) / t.std() for t in (brick, grass))
     markers = torch.zeros_like(truth)
-    markers[64, 35:95], markers[8, 10:120], markers[20:110, 6] = 1, 2, 2
+    markers[30, 8:56], markers[30, 72:120] = 1, 2
     image = brick.where(truth == 1, grass)[None]
     by_texture, by_colour = (
         iou(segment(image, markers, appearance=a) == 1, truth == 1) for a in (None, 1)
     )
-    assert by_texture > max(0.7, by_colour + 0.1)
+    assert by_texture > max(0.8, by_colour + 0.1)
 
 
 def test_an_object_does_not_leak_into_ground_of_its_colour():
@@ -137,3 +138,15 @@ def test_a_stroke_rejects_a_like_object_with_its_rim():
     found = segment(image, markers)
     assert (found[first] == 2).float().mean() > 0.99
     assert (found[:, 128:] == 2).sum() < 20
+
+
+def test_a_class_whose_only_stroke_is_on_a_tiny_island_of_the_mask():
+    """The island shares its block of the smallest copy with the part around it."""
+    image, markers, truth = balls((256, 256), noise=0.05)
+    mask = torch.ones_like(truth, dtype=torch.bool)
+    mask[0] = mask[:2, :2] = False
+    mask[0, 0], markers[0, 0], image[0, 0, 0] = True, 3, 0
+    result = ScribbleSegmentation().solve(image[None], markers[None], mask=mask[None])
+    assert result.labels[0, 0, 0] == 3
+    assert (result.labels[0] == truth)[mask].float().mean() > 0.98
+    assert_close(result.scores[0].sum(0), mask.double())

@@ -102,10 +102,17 @@ def test_noisy_regions(size, classes):
 
 
 @pytest.mark.parametrize("appearance", [None, 1])
-def test_colours_that_mislead_under_uneven_light_are_dropped(appearance):
-    _, markers, truth = balls((90, 90))
-    image = (3.0 - truth) * torch.linspace(0.25, 1, 90) + 0.02 * torch.randn(1, 90, 90)
+@pytest.mark.parametrize("side", [90, 200, 400])
+def test_colours_that_mislead_under_uneven_light_are_dropped(appearance, side):
+    _, markers, truth = balls((side, side))
+    image = (3.0 - truth) * torch.linspace(0.25, 1, side) + 0.02 * torch.randn(1, side, side)
     assert iou(segment(image, markers, appearance=appearance) == 1, truth == 1) > 0.95
+
+
+@pytest.mark.parametrize("side", [90, 200, 400])
+def test_a_dab_beside_the_outline_fills_a_large_noisy_region(side):
+    image, markers, truth = balls((side, side), noise=0.15)
+    assert iou(segment(image.float(), markers) == 1, truth == 1) > 0.95
 
 
 def test_appearance_finds_the_objects_without_a_stroke():

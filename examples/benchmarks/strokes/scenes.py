@@ -86,7 +86,13 @@ def plain(rng, size, shape):
     colors = rng.normal(size=(rng.choice([1, 1, 3]), classes.max() + 1))
     colors /= np.linalg.norm(colors[:, 0] - colors[:, -1]) + 0.01
     idle = np.zeros((rng.choice([0, 0, 0, 0, 3, 12]), *size))
-    return _recorded(rng, np.concatenate([colors[:, classes], idle]), 0.6), numbers, classes
+    image = colors[:, classes]
+    if rng.random() < 0.4:  # Light that falls off to one side, or towards the corners.
+        at = shapes.places(rng, size) / size - rng.normal(0.5, 1, len(size))
+        away = np.linalg.norm(at, axis=-1)
+        light = 1 - rng.uniform(0.1, 0.85) * (away - away.min()) / np.ptp(away)
+        image = (image - image.min() + rng.uniform(0.2, 2)) * light
+    return _recorded(rng, np.concatenate([image, idle]), 0.6), numbers, classes
 
 
 def micrograph(rng, size):

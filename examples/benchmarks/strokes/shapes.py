@@ -65,6 +65,20 @@ def patches(rng, size):
     return classes, classes
 
 
+def expanses(rng, size):
+    """A few regions, each of which fills much of the image."""
+    at = places(rng, size, max(size) * rng.uniform(0, 0.08)) / size - rng.uniform(
+        0.4, 0.6, len(size)
+    )
+    if rng.random() < 0.5:
+        height = (at @ _turn(rng, size))[..., 0] * rng.uniform(1, 3) + 0.5
+    else:
+        height = 1.5 - np.linalg.norm(at, rng.choice([2, 2, 20]), -1) / rng.uniform(0.25, 0.48)
+    steps = rng.choice([1, 1, 1, 2, 3])
+    numbers = np.ceil((height - 0.5).clip(0, 1) * 2 * steps).clip(max=steps).astype(int)
+    return numbers, numbers % rng.choice([2, steps + 1])
+
+
 def several(rng, size):
     """A few objects of one class, which may be mere spots."""
     classes, at = np.zeros(size, int), places(rng, size)

@@ -12,6 +12,7 @@ from pyg_ctxdiff.models.scribbles.scene import Scene
 from pyg_ctxdiff.nn import PoissonPropagation
 
 _PULL = 0.03  # Of the target, where an edge without contrast weighs 1. Larger copies have twice it.
+_FIRM = 0.1  # The pull of the read-out's result, which only lets a border move a few pixels.
 _SLIGHT = 1e-5  # A pull that only settles regions which edges cut off from all strokes.
 _COLOR, _WALK, _SMALLER = 1.5, 0.75, 2.75  # How much each opinion on a pixel counts in its target.
 _DOUBT = 0.4  # A pixel whose own class gets less of the target is solved again.
@@ -93,6 +94,12 @@ class Descent:
             walk = level.grid.enlarge(walk)
             scores = self._refine(level, level.grid.enlarge(scores), walk, 2 * pull)
         return scores
+
+    def snap(self, level: Level, p: Tensor) -> Tensor:
+        """Draw the borders of probabilities that were enlarged to the image's own outlines."""
+        near = _widen(_borders(p.max(1, keepdim=True).indices, level.grid.stack))
+        patch = Patch(level.grid, level.features, p, near & level.impose(p)[1])
+        return patch.solve(self.near_borders, p, p.new_full((len(p),), _FIRM))
 
     def _distrust(self, level: Level, draft: Draft) -> tuple[Tensor, Tensor]:
         """Under uneven light the colours mislead, and their borders cross flat parts."""

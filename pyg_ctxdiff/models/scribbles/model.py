@@ -150,6 +150,7 @@ class ScribbleSegmentation(VersionedDefaults):
         if self.appearance is None:
             network = trained(marks.device, marks.dtype, self.whole.uses_kernels)
             scores = read_out(network, scene, levels, draft)
+            scores = descent.snap(levels[0], scores) if len(levels) > 1 else scores
         else:
             scores = descent.finish(levels, draft)
         return blanks.fill(scores) if blanks else scores, draft
