@@ -216,7 +216,8 @@ def prepare_for(nodes: Tensor, edge_index: Adjacency, targets: Tensor | None = N
         graph = _prepare(edge_index, nodes.size(0))
     else:
         sizes = [targets.size(0), nodes.size(0)]
-        graph = _prepare(edge_index, torch.sym_max(*sizes), sizes)
+        larger: Any = torch.sym_max(*sizes)  # In an export, it is a symbol.
+        graph = _prepare(edge_index, larger, sizes)
         if not is_exported():
             graph = _checked_ends(graph, *sizes)
     if graph.edge_index.device != nodes.device:
