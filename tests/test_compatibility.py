@@ -75,6 +75,7 @@ def from_workers():
         return list(DataLoader(dataset, num_workers=2, timeout=120))
 
 
+@pytest.mark.slow
 @cells("Workers")
 def test_loader_workers(name, cell, from_workers, device):
     assert cell == "yes"
@@ -267,6 +268,7 @@ def reloaded(tmp_path_factory):
         return {name: (models[name](*inputs), outs) for name, outs in torch.load(path).items()}
 
 
+@pytest.mark.slow
 @cells("Save and load")
 def test_save_and_load_in_a_new_process(name, cell, reloaded):
     expected, results = reloaded[name]

@@ -45,6 +45,7 @@ for call in [
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory is Linux's")
 def test_sizes_that_cannot_fit_are_refused_under_a_cap_on_memory():
     errors = subprocess.check_output([sys.executable, "-c", TOO_LARGE], text=True).splitlines()
@@ -71,6 +72,7 @@ def test_predict_refuses_too_many_rows_for_its_classes():
         model.predict(np.zeros((10**6, 1)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["graph alone", "features", "KNNAffinity", "grid_graph"])
 def test_an_estimate_covers_the_peak(name, monkeypatch, device):
     x, y = torch.randn(3000, 4), torch.arange(3000).where(torch.arange(3000) < 600, -1)
@@ -107,6 +109,7 @@ for call in [
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory is Linux's")
 def test_too_many_classes_in_an_image_are_refused_under_a_cap_on_memory():
     settings = os.environ | {"PYG_CTXDIFF_MAX_GB": "4", "OMP_NUM_THREADS": "1"}
@@ -115,6 +118,7 @@ def test_too_many_classes_in_an_image_are_refused_under_a_cap_on_memory():
     assert "'num_regions' is 64 for 4,000,000 pixels, which would take 13.5 GB" in errors
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("threads", [1, 2])
 def test_an_interruption_leaves_the_other_ranges_undone(threads, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)

@@ -174,6 +174,7 @@ def test_a_function_ignores_strides_and_keeps_its_input(name, seed, layout):
         assert_close(strided, inputs, atol=0, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("one_rank")
 @pytest.mark.parametrize("name", ENTRY_POINTS)
 @settings(max_examples=15)

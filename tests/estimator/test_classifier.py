@@ -22,6 +22,7 @@ def model(device):
     return ContextDiffusionClassifier(device=device)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:'y' holds only -1 and 1", "ignore:.*get no class")
 @parametrize_with_checks(
     [

@@ -160,6 +160,7 @@ def test_hashed_columns_stay_sparse(model):
         model.set_params(metric="standardized").fit(X[:800], y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(("features", "shift"), [(2, 3), (10, 8), (30, 15), (30, 60)])
 @pytest.mark.parametrize("classes", [[0, 1, 2, 3], [1, 3]])

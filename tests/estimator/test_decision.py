@@ -58,6 +58,7 @@ def test_equal_rows_of_unlike_classes_are_not_sure(model):
     assert (~right[confidence > 0.95]).sum() <= 0.05 * (confidence > 0.95).sum()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [1024, 2048, 4096])
 def test_one_more_label_than_a_source_takes_changes_little(model, count):
     truth = np.arange(5000) % 2

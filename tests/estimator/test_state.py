@@ -60,6 +60,7 @@ def interrupted(call, count):
     return False
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("method", ["update", "fit"])
 def test_ctrl_c_at_any_point_leaves_it_as_it_was(method):

@@ -48,6 +48,7 @@ def sample_image(name):
     return getattr(pytest.importorskip("skimage.data"), name)()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fuse", [True, False])
 @pytest.mark.parametrize(
     ("size", "spacing", "options"),
