@@ -10,7 +10,7 @@ import torch
 if not torch.cuda.is_available():  # Triton reads this as it is imported, which PyG sets off.
     os.environ["TRITON_INTERPRET"] = "1"
 
-EXTRAS = ("faiss", "matplotlib", "pandas", "skimage", "sklearn")
+EXTRAS = ("PIL", "faiss", "matplotlib", "pandas", "skimage", "sklearn")
 collect_ignore = [] if find_spec("sklearn") else ["pyg_ctxdiff/estimator"]
 
 

@@ -1,17 +1,18 @@
 """The script that trains the read-out of ScribbleSegmentation."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 
 from pyg_ctxdiff.models.scribbles.readout.network import WEIGHTS
-from tests.test_examples import ROOT
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="it needs torch 2.9")
 def test_training_lowers_the_loss(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "examples" / "benchmarks")
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "examples" / "benchmarks")
     script, mask = pytest.importorskip("train_strokes"), np.zeros((1, 64, 64), np.uint8)
     mask[:, 20:44, 16:40] = 1
     image = np.random.default_rng(0).integers(100, size=(1, 64, 64, 3)) + 100 * mask[..., None]
