@@ -33,7 +33,10 @@ def model(device):
 )
 def test_scikit_learn_checks(estimator, check, monkeypatch):
     monkeypatch.setenv("SCIPY_ARRAY_API", "1")  # One check skips itself otherwise.
-    check(estimator)
+    if check.func.__name__.endswith("multilabel_output_format_decision_function"):
+        assert not hasattr(estimator, "decision_function")  # The check would only skip itself.
+    else:
+        check(estimator)
 
 
 @pytest.mark.parametrize("container", [list, lambda y: np.array(y, dtype=object), pd.Series])
